@@ -1,0 +1,1 @@
+"""Motion states and driving events from a car's IMU log."""

@@ -1,0 +1,1 @@
+"""Kalman, HMM and kernel maths on tensors."""

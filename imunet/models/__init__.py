@@ -1,0 +1,1 @@
+"""Recognisers composed from the modules."""

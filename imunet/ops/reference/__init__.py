@@ -1,0 +1,1 @@
+"""Plain torch bodies: the float64 oracle, other devices, and the ONNX form."""

@@ -1,0 +1,1 @@
+"""Labelled drives from vehicle kinematics."""

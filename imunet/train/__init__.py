@@ -1,0 +1,1 @@
+"""Classic initialisation and gradient training."""
