@@ -1,0 +1,118 @@
+"""Time imunet beside its peers and print a Markdown table. Every library may use all of this process's cores."""
+
+import argparse
+import os
+import pkgutil
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import Bench, Case, Measurement, Outcome
+
+CPU = torch.device("cpu")
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+MODULES = sorted({found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])} - {"__main__", "harness"})
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.5 else f"{value:#.3g}"
+
+
+def _milliseconds(seconds: float) -> str:
+    return _figure(1e3 * seconds)
+
+
+def _megabytes(measurement: Measurement) -> str:
+    return "–" if measurement.peak_bytes is None else f"{measurement.peak_bytes / 1e6:,.0f}"
+
+
+def _verdict(case: Case, outcome: Outcome, ratio: float | None) -> str:
+    if outcome.mismatches:
+        return "**answers differ**"
+    if case.target is None or ratio is None:
+        return "–"
+    fits = case.memory_limit is None or (outcome.ours.peak_bytes or 0) <= case.memory_limit
+    return f"{case.target:,g}x " + ("met" if ratio >= case.target and fits else "**missed**")
+
+
+def _cells(case: Case, outcome: Outcome) -> list[str]:
+    peers = sorted(outcome.peers.items(), key=lambda peer: peer[1].seconds)
+    fastest = peers[0][1] if peers else None
+    ratio = fastest.seconds / outcome.ours.seconds if fastest else None
+    return [
+        case.work,
+        case.size,
+        _milliseconds(outcome.ours.seconds),
+        "; ".join(f"{name} {_milliseconds(peer.seconds)}" for name, peer in peers) or "–",
+        f"{_figure(ratio)}x" if ratio else "–",
+        _verdict(case, outcome, ratio),
+        _megabytes(outcome.ours),
+        _megabytes(fastest) if fastest else "–",
+    ]
+
+
+def _print_row(cells: Sequence[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def _selected(options: argparse.Namespace, device: torch.device) -> Iterator[Case]:
+    for name in options.modules or MODULES:
+        for case in import_module(f"benchmarks.{name}").cases(options.suite, device):
+            if re.search(options.only, f"{case.work} {case.size}", re.IGNORECASE):
+                yield case
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"any of {', '.join(MODULES)} (default: all)")
+    parser.add_argument("--suite", choices=["targets", "sweeps"], default="targets")
+    parser.add_argument("--only", default="", metavar="REGEX", help="keep the rows whose work and size match")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--clock", choices=list(CLOCKS), default="wall", help="cpu: CPU seconds, for a busy machine")
+    options = parser.parse_args()
+    if unknown := set(options.modules) - set(MODULES):
+        parser.error(f"no benchmark module {', '.join(sorted(unknown))}; choose from {', '.join(MODULES)}")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device")
+    return options
+
+
+def main() -> int:
+    options = _options()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take most of a GPU from torch
+    os.environ.setdefault("JAX_PLATFORMS", "cpu" if options.device == "cpu" else "")
+    bench = Bench(torch.device(options.device), CLOCKS[options.clock])
+    header = ["Work", "Size", "imunet, ms", "Peers, ms", "Ratio", "Target", "imunet, MB", "Fastest peer, MB"]
+    setting = f"torch {torch.__version__}, {torch.get_num_threads()} threads, {options.clock} clock"
+    if on_gpu := options.device == "cuda":
+        bandwidth, cpu_twins = bench.bandwidth(), _selected(options, CPU)
+        header += ["imunet on CPU, ms", "Bandwidth floor, ms"]
+        setting += f", {torch.cuda.get_device_name()} copying {bandwidth / 1e9:,.0f} GB/s"
+    print(setting, end="\n\n")
+    _print_row(header)
+    _print_row(["---"] * len(header))
+    absent, mismatches = set(), []
+    for case in _selected(options, bench.device):
+        outcome = bench.compare(case)
+        cells = _cells(case, outcome)
+        if on_gpu:
+            twin = next(cpu_twins)
+            cells.append(_milliseconds(Bench(CPU, bench.clock).measure(twin.run, twin.slow)[0].seconds))
+            cells.append(_milliseconds(case.bytes_moved / bandwidth) if case.bytes_moved else "–")
+        _print_row(cells)
+        absent.update(outcome.absent)
+        mismatches += [f"{case.work}, {case.size}, differs from {mismatch}" for mismatch in outcome.mismatches]
+    if absent:
+        print(f"\nNot installed, so skipped: {', '.join(sorted(absent))}.")
+    for mismatch in mismatches:
+        print(f"\n{mismatch}")
+    return 1 if mismatches else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

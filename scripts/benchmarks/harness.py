@@ -1,0 +1,143 @@
+"""Times one piece of work in imunet and in its peers, and checks that the answers agree."""
+
+import contextlib
+import ctypes
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+SAMPLE_SECONDS = 0.25  # a callable is repeated for this long
+ENOUGH_SECONDS = 0.5  # or, if it takes longer than this, timed once
+_PROCESS = Path("/proc/self")
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another library's way to do the work.
+
+    `build` imports the library, prepares its inputs and returns the callable to time, which must wait for its result
+    (`jax.block_until_ready`). A `slow` peer compiles nothing and takes seconds, so its first run is the one timed.
+    """
+
+    name: str
+    build: Callable[[], Callable[[], Any]]
+    slow: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of the table."""
+
+    work: str
+    size: str
+    run: Callable[[], Any]
+    peers: Sequence[Peer] = ()
+    check: Callable[[Any, Any], object] | None = None  # (our result, a peer's); raises AssertionError on a mismatch
+    target: float | None = None  # how many times faster than the fastest peer
+    bytes_moved: int | None = None  # inputs read and outputs written, for the GPU's bandwidth floor
+    driving_seconds: float | None = None  # if given, real time is a peer
+    slow: bool = False  # as for a peer
+    peak_bytes: Callable[[Any], int] | None = None  # from the result, for work done in another process
+    memory_limit: int | None = None  # bytes; part of the target
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_bytes: int | None = None
+
+
+@dataclass
+class Outcome:
+    ours: Measurement
+    peers: dict[str, Measurement] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+    mismatches: list[str] = field(default_factory=list)
+
+
+def _wait_until_idle() -> None:
+    """OpenMP, TBB and XLA threads spin for a while after their work, which would slow the next library."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
+
+
+def _resident_peak() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", (_PROCESS / "status").read_text())[0])
+
+
+def _watch_memory(device: torch.device) -> Callable[[], int | None]:
+    """Return a reader of the most bytes added from now on. On a GPU it sees only torch's; on a CPU it needs Linux."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        held = torch.cuda.memory_allocated(device)
+        return lambda: torch.cuda.max_memory_allocated(device) - held or None
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier would be reused unseen
+        (_PROCESS / "clear_refs").write_text("5")
+        resident = _resident_peak()
+        return lambda: _resident_peak() - resident
+    return lambda: None
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    clock: Callable[[], float] = time.perf_counter
+
+    def _timed(self, run: Callable[[], Any]) -> tuple[float, Any]:
+        start = self.clock()
+        result = run()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        return self.clock() - start, result
+
+    def measure(self, run: Callable[[], Any], slow: bool = False) -> tuple[Measurement, Any]:
+        """The median time of warm runs, the memory that one run adds, and its result."""
+        _wait_until_idle()
+        if not slow:
+            self._timed(run)
+        peak = _watch_memory(self.device)
+        seconds, result = self._timed(run)
+        peak_bytes = peak()
+        if not slow and seconds < ENOUGH_SECONDS:
+            times: list[float] = []
+            while sum(times) < SAMPLE_SECONDS:
+                times.append(self._timed(run)[0])
+            seconds = statistics.median(times)
+        return Measurement(seconds, peak_bytes), result
+
+    def compare(self, case: Case) -> Outcome:
+        ours, our_result = self.measure(case.run, case.slow)
+        if case.peak_bytes:
+            ours = Measurement(ours.seconds, case.peak_bytes(our_result))
+        outcome = Outcome(ours)
+        if case.driving_seconds:
+            outcome.peers["real time"] = Measurement(case.driving_seconds)
+        for peer in case.peers:
+            try:
+                run = peer.build()
+            except ModuleNotFoundError:
+                outcome.absent.append(peer.name)
+                continue
+            outcome.peers[peer.name], result = self.measure(run, peer.slow)
+            try:
+                if case.check:
+                    case.check(our_result, result)
+            except AssertionError as error:
+                outcome.mismatches.append(f"{peer.name}: {' '.join(str(error).split())[:300]}")
+        return outcome
+
+    def bandwidth(self) -> float:
+        """Bytes a second read and written by a large copy."""
+        source = torch.ones(2**28, dtype=torch.uint8, device=self.device)
+        copy = torch.empty_like(source)
+        return 2 * source.numel() / self.measure(lambda: copy.copy_(source))[0].seconds
