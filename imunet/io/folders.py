@@ -11,9 +11,9 @@ import uuid
 from pathlib import Path
 
 from imunet.errors import InputError
+from imunet.io.find import log_name
 
 OWNER_FILE = ".imunet-log"
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
 MAX_NAME_BYTES = 240  # file systems allow 255, and a suffix may follow
 
 
@@ -50,10 +50,7 @@ def owner(folder: Path) -> Path | None:
 
 
 def _candidate_names(source: Path) -> list[str]:
-    name = source.name
-    if not source.is_dir():
-        name = Path(source.stem).stem if source.suffix.lower() in COMPRESSED else source.stem
-    name = _shorten(name.strip(". ") or "log")
+    name = _shorten(log_name(source).strip(". ") or "log")
     digest = hashlib.sha256(bytes(source)).hexdigest()[:10]
     return [name, _shorten(f"{name}-{source.parent.name}"), f"{name}-{digest}"]
 

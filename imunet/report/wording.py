@@ -1,0 +1,43 @@
+"""A result's summary in words, for the terminal and the pages alike."""
+
+from typing import Any
+
+DIRECTIONS = {"f": "forward", "b": "back", "l": "left", "r": "right", "u": "up", "d": "down"}
+
+
+def duration(seconds: float) -> str:
+    """Such as `42 s`, `3 min 05 s` or `2 h 07 min`."""
+    if seconds < 9.95:
+        return f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+    return "{} h {:02} min".format(*divmod(round(seconds / 60), 60))
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as `1 gap` or `3 gaps`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def mount_in_words(mount: dict[str, Any] | None) -> str:
+    """Where the sensor points, or what is lost because that is not known."""
+    if not mount:
+        return "not used by this model"
+    if mount["setting"] == "earth":
+        return "earth axes, which have no fixed forward, so accelerating and braking are not reported"
+    if not mount["known"] or not mount["letters"]:
+        return "forward not found, so accelerating and braking are not reported; that takes a turn, speed or --mount"
+    axes = ", ".join(f"{axis} {DIRECTIONS[letter]}" for axis, letter in zip("xyz", mount["letters"], strict=True))
+    text = f"{mount['letters']} ({axes}), {'found from the drive' if mount['setting'] == 'auto' else 'as declared'}"
+    return text if mount["known_share"] > 0.99 else f"{text}, known for {mount['known_share']:.0%} of the log"
+
+
+def quality_in_words(quality: dict[str, Any]) -> str:
+    """The rate, and the time lost to gaps and handling."""
+    parts = [f"{quality['rate_hz']:.0f} Hz"]
+    if quality["gaps"]:
+        parts.append(f"{counted(quality['gaps'], 'gap')} ({duration(quality['gap_seconds'])})")
+    if quality["handled_seconds"]:
+        parts.append(f"device handled for {duration(quality['handled_seconds'])}")
+    return ", ".join(parts)
