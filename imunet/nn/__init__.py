@@ -1,1 +1,2 @@
 """Differentiable modules."""
+from imunet.nn.hmm import HMM
