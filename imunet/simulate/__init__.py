@@ -1,1 +1,6 @@
 """Labelled drives from vehicle kinematics."""
+
+from imunet.simulate.drive import Drive, simulate_drive
+from imunet.simulate.scenarios import SCENARIOS, Scenario
+
+__all__ = ["SCENARIOS", "Drive", "Scenario", "simulate_drive"]

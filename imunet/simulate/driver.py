@@ -1,0 +1,283 @@
+"""The driver: a chain of moves becomes speed and yaw rate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from imunet.simulate.noise import RATE, add_at, along_road, band_noise, log_uniform, pulse, rate_of
+from imunet.simulate.scenarios import ROADS, Scenario
+
+
+@dataclass
+class Path:
+    """N steps of true motion in the road's plane."""
+
+    speed: np.ndarray  # (N,) m/s, negative in reverse
+    yaw_rate: np.ndarray  # (N,) rad/s, all causes together
+    road_yaw_rate: np.ndarray  # (N,) rad/s, from following the road and its junctions
+    lane_changes: list[tuple[int, int, int]]  # first step, last step, side (+1 is left)
+
+
+class Driver:
+    """Plans speed first, since steering depends on it. Public methods without arguments are the moves."""
+
+    def __init__(self, rng: np.random.Generator, scenario: Scenario) -> None:
+        self.rng, self.scenario = rng, scenario
+        self.temper = log_uniform(rng, *scenario.temper)
+        self.pace = rng.uniform(0.8, 1.25)
+        self.gears = rng.random() < 0.5
+        self._enter_road()
+        self.speed = self._cruising_speed() if rng.random() < 0.7 else 0.0
+        self.speeds: list[np.ndarray] = []
+        self.now = 0
+        self.steering_free = 0
+        self.arcs: list[tuple[int, np.ndarray, float]] = []  # start, shape, angle in rad
+        self.shifts: list[tuple[int, float, float, bool]] = []  # start, seconds, metres to the left, is a lane change
+
+    def drive(self, count: int) -> Path:
+        """Drive for `count` steps."""
+        if not self.speed:
+            self._wait(log_uniform(self.rng, 2, 60))
+            self._reach(self._cruising_speed())
+        while self.now < count:
+            if self.rng.random() < 0.06:
+                self._enter_road()
+                self._reach(self._cruising_speed())
+            moves = self.scenario.moves or self.road.moves
+            weights = np.array(list(moves.values()), dtype=float)
+            getattr(self, list(moves)[self.rng.choice(len(moves), p=weights / weights.sum())])()
+        self._settle()
+        path = self._steer(np.concatenate(self.speeds))
+        changes = [(start, min(end, count), side) for start, end, side in path.lane_changes if start + RATE < count]
+        return Path(path.speed[:count], path.yaw_rate[:count], path.road_yaw_rate[:count], changes)
+
+    def cruise(self) -> None:
+        self._wait(log_uniform(self.rng, 2, 8 + self.speed))
+
+    def change_speed(self) -> None:
+        if self.rng.random() < 0.5:
+            self._reach(self.speed * self.rng.uniform(0.25, 0.85))
+            self._wait(log_uniform(self.rng, 0.2, 6))
+        self._reach(self._cruising_speed())
+        self._wait(log_uniform(self.rng, 0.2, 5))
+
+    def stop(self) -> None:
+        self._halt(log_uniform(self.rng, 1, 70))
+        if self.rng.random() < 0.4:
+            self._corner(self.rng.normal(90, 12))
+        else:
+            self._reach(self._cruising_speed())
+
+    def turn(self) -> None:
+        self._corner(self.rng.normal(90, 10) if self.rng.random() < 0.7 else self.rng.uniform(50, 130))
+
+    def small_turn(self) -> None:
+        self._corner(self.rng.uniform(15, 65))
+
+    def u_turn(self) -> None:
+        self._corner(self.rng.uniform(145, 215) if self.rng.random() < 0.8 else self.rng.uniform(180, 300))
+
+    def lane_change(self) -> None:
+        self._change_lane(self._side(), self._hard())
+        if self.rng.random() < 0.2:
+            self._reach(self._cruising_speed())
+        self._settle(self.rng.uniform(0.5, 6))
+
+    def weave(self) -> None:
+        """Sudden lane changes in quick succession."""
+        side, alternate = self._side(), self.rng.random() < 0.5
+        for _ in range(self.rng.integers(2, 4)):
+            self._change_lane(side, hard=True)
+            self._settle(self.rng.uniform(0.3, 3))
+            side = -side if alternate else side
+
+    def dodge(self) -> None:
+        """Move within the lane, around a parked car or a pothole."""
+        metres = self._side() * self.rng.uniform(0.3, 1.4)
+        for shift in (metres, -metres * self.rng.uniform(0.5, 1))[: self.rng.integers(1, 3)]:
+            self._shift(self.rng.uniform(2, 6), shift, lane_change=False)
+            self._settle(log_uniform(self.rng, 0.05, 4))
+
+    def bend(self) -> None:
+        seconds = log_uniform(self.rng, 3, 6 + 1.2 * self.speed)
+        self._curve(seconds, self._side() * log_uniform(self.rng, *self.road.bend_accel))
+        if self.speed < 20 or self.rng.random() < 0.4:  # on fast roads, other moves go on through the curve
+            if self.rng.random() < 0.3:
+                self._reach(self._cruising_speed())
+            self._settle()
+
+    def s_bend(self) -> None:
+        accel = self._side() * log_uniform(self.rng, 0.5, self.road.bend_accel[1] + 0.5)
+        for _ in range(self.rng.integers(2, 4)):
+            # Each half carries the car well over a lane's width sideways.
+            self._curve(np.sqrt(self.rng.uniform(20, 90) / abs(accel)), accel)
+            self._settle(self.rng.uniform(-0.7, 1))
+            accel *= -self.rng.uniform(0.7, 1.4)
+        self._settle()
+
+    def roundabout(self) -> None:
+        side = self._side()
+        self._settle()
+        self._reach(self.rng.uniform(4.5, 9))
+        entry, leave = self.rng.uniform(20, 55, 2)
+        for degrees in (-entry, entry + leave + self.rng.choice([0, 0, 90, 180]), -leave):
+            self._arc(self.now, side * degrees, self.rng.uniform(2, 3.5) / self.speed)
+            self._settle(-0.4)
+        self._reach(self._cruising_speed())
+        self._settle()
+
+    def creep(self) -> None:
+        for _ in range(self.rng.integers(2, 6)):
+            self._halt(log_uniform(self.rng, 1, 15))
+            self._reach(self.rng.uniform(0.7, 4), log_uniform(self.rng, 0.4, 1.4))
+            self._wait(log_uniform(self.rng, 0.5, 15))
+        self._reach(self._cruising_speed())
+
+    def park(self) -> None:
+        """Stop, back up around a corner, and leave."""
+        self._halt(self.rng.uniform(1, 30))
+        self._reach(-self.rng.uniform(0.6, 2), self.rng.uniform(0.4, 0.8))
+        self._arc(self.now, self._side() * self.rng.uniform(5, 95), abs(self.speed) / self.rng.uniform(5, 9))
+        self._settle()
+        self._reach(0, self.rng.uniform(0.4, 0.8))
+        self._wait(self.rng.uniform(1, 20))
+        self._reach(self._cruising_speed())
+
+    def _enter_road(self) -> None:
+        self.road = ROADS[self.rng.choice(self.scenario.roads)]
+
+    def _cruising_speed(self) -> float:
+        return self.rng.uniform(*self.road.speed)
+
+    def _side(self) -> int:
+        return 1 if self.rng.random() < 0.5 else -1
+
+    def _hard(self) -> bool:
+        return self.rng.random() < self.temper
+
+    def _append(self, speeds: np.ndarray) -> None:
+        self.speeds.append(speeds)
+        self.now += len(speeds)
+
+    def _wait(self, seconds: float) -> None:
+        self._append(np.full(max(int(seconds * RATE), 0), self.speed))
+
+    def _settle(self, extra_seconds: float = 0.0) -> None:
+        """Hold speed until the steering planned so far is over."""
+        self._wait(max(self.steering_free - self.now, 0) / RATE + extra_seconds)
+
+    def _halt(self, seconds: float) -> None:
+        self._settle()
+        if self.speed > 4 and self.rng.random() < 0.3:  # rolls up to the line
+            self._reach(self.rng.uniform(0.8, 0.5 * self.speed))
+            self._wait(self.rng.uniform(0, 4))
+        self._reach(0)
+        self._wait(seconds)
+
+    def _reach(self, target: float, peak: float | None = None) -> None:
+        """Change speed with one press of a pedal, which peaks near `peak` m/s²."""
+        rng, change = self.rng, target - self.speed
+        if peak is None:
+            if self._hard():
+                peak = rng.uniform(2.5, 4.5) if change > 0 else rng.uniform(3, 8)
+            elif rng.random() < (0.5 if self.speed > 20 else 0.15):
+                peak = rng.uniform(0.3, 1.0)
+            else:
+                peak = self.pace * (rng.uniform(1.2, 2.6) if change > 0 else rng.uniform(1.2, 3.2))
+            if change > 0:
+                peak *= min(1, 18 / (self.speed + target) * 2)  # engine power
+        seconds = max(abs(change) / peak * 1.4, 1.5)
+        rise = min(rng.uniform(0.4, 2.5) / seconds, 0.5)
+        fall = min((rng.uniform(0.2, 1.5) if target == 0 else rng.uniform(0.6, 4)) / seconds, 0.5)
+        shape = pulse(seconds, rise, fall)
+        knots = rng.uniform(0.65, 1.2, int(seconds / 2) + 2)
+        knots *= np.linspace(1, rng.uniform(0.3, 1) if change > 0 else rng.uniform(0.5, 1.8), len(knots))
+        shape *= np.interp(np.linspace(0, len(knots) - 1, len(shape)), np.arange(len(knots)), knots)
+        if self.gears and change > 4:
+            torque = np.ones_like(shape)
+            for at in np.arange(rng.uniform(1.5, 3.5), seconds - 1, rng.uniform(2.5, 5)):
+                add_at(torque, int(at * RATE), -rng.uniform(0.5, 1.1) * pulse(rng.uniform(0.6, 1.4), 0.4, 0.4))
+            shape *= torque
+        stretch = max(abs(change) * RATE * shape.max() / shape.sum() / peak, 1)
+        shape = np.interp(np.arange(0, len(shape), 1 / stretch), np.arange(len(shape)), shape)
+        self._append(self.speed + change * np.cumsum(shape) / shape.sum())
+        self.speed = target
+
+    def _add_arc(self, start: int, shape: np.ndarray, angle: float) -> None:
+        self.arcs.append((start, shape, angle))
+        self.steering_free = max(self.steering_free, start + len(shape))
+
+    def _arc(self, start: int, degrees: float, peak_rate: float) -> float:
+        """Turn through `degrees` at up to `peak_rate` rad/s. Returns the seconds that it takes."""
+        steady = np.radians(abs(degrees)) / peak_rate
+        rise, fall = np.minimum(self.rng.uniform(1, 3.2, 2), max(steady, 1))
+        seconds = max(steady + (rise + fall) / 2, rise + fall)
+        shape = pulse(seconds, rise / seconds, fall / seconds)
+        shape *= 1 + self.rng.uniform(0, 0.25) * np.sin(np.arange(len(shape)) / RATE * 1.3 + self.rng.uniform(0, 7))
+        self._add_arc(start, shape, np.radians(degrees))
+        return seconds
+
+    def _curve(self, seconds: float, accel: float) -> None:
+        rise, fall = np.minimum(self.rng.uniform(1.5, 3 + self.speed / 5, 2) / seconds, 0.5)
+        shape = pulse(seconds, rise, fall)
+        self._add_arc(self.now, shape, accel / max(self.speed, 5) * shape.sum() / RATE)
+
+    def _corner(self, degrees: float) -> None:
+        """Slow for a junction, often into it, and speed up on the way out."""
+        rng = self.rng
+        self._settle()
+        accel = rng.uniform(3.5, 7) if self._hard() else self.pace * rng.uniform(1.2, 3.2)
+        radius = log_uniform(rng, 5, 14 if degrees > 135 else 25 if degrees > 65 else 50)
+        radius *= 3 if rng.random() < 0.08 else 1  # a slip road
+        speed = float(np.sqrt(accel * radius))
+        began = self.now
+        if not self.speed:
+            self._reach(speed)
+            start = began + int(rng.uniform(0, 0.7) * (self.now - began))
+        else:
+            self._reach(min(speed, self.speed))
+            start = max(began, self.now - int(rng.uniform(-0.5, 2.5) * RATE))
+        seconds = self._arc(start, self._side() * degrees, self.speed / radius)
+        self._wait((start - self.now) / RATE + seconds * rng.uniform(0.25, 1))
+        self._reach(self._cruising_speed())
+        self._settle(log_uniform(rng, 0.1, 4))
+
+    def _shift(self, seconds: float, metres: float, lane_change: bool) -> None:
+        self.shifts.append((self.now, seconds, metres, lane_change))
+        self.steering_free = max(self.steering_free, self.now + int(seconds * RATE))
+        self._wait(seconds * 0.2)
+
+    def _change_lane(self, side: int, hard: bool) -> None:
+        rng = self.rng
+        metres = rng.uniform(*self.scenario.lane_shift)
+        if hard:
+            metres *= log_uniform(rng, 0.75, 2.8)  # a swerve often overshoots its lane
+            accel = rng.uniform(2, 5.5)
+        else:
+            accel = 0.4 * np.exp(0.33 * rng.normal()) if self.speed > 22 else log_uniform(rng, 0.35, 1.8)
+        seconds = max(np.sqrt(2 * np.pi * metres / accel), 3.5 * metres / max(self.speed, 4))
+        self._shift(seconds, side * metres, lane_change=True)
+
+    def _steer(self, speed: np.ndarray) -> Path:
+        rng, count = self.rng, len(speed)
+        drift = band_noise(rng, count, 0.03, rng.uniform(0.08, 0.2)) * log_uniform(rng, 0.05, 0.45)
+        speed = speed + drift * np.clip(speed / 8, 0, 1)
+        distance = np.cumsum(np.abs(speed)) / RATE
+        # Sideways acceleration to yaw rate, going to zero at rest.
+        per_accel = speed / (speed**2 + 16)
+        road = along_road(rng, distance, rng.uniform(250, 1200)) * log_uniform(rng, 0.02, 0.2) * per_accel
+        for start, shape, angle in self.arcs:
+            swept = shape * np.abs(speed[start : start + len(shape)])
+            add_at(road, start, swept * (angle * RATE / max(swept.sum(), 0.3 * shape.sum())))
+        sideways = band_noise(rng, count, 0.04, rng.uniform(0.12, 0.26)) * log_uniform(rng, *self.scenario.wobble)
+        sideways *= np.exp(0.3 * band_noise(rng, count, 0.002, 0.03))
+        sideways_speed = rate_of(sideways)
+        changes = []
+        for start, seconds, metres, lane_change in self.shifts:
+            rise = rng.uniform(0.3, 0.55)
+            shape = pulse(seconds, rise, (1 - rise) * rng.uniform(0.8, 1))
+            add_at(sideways_speed, start, shape * (metres * RATE / shape.sum()))
+            if lane_change:
+                changes.append((start, start + len(shape), int(np.sign(metres))))
+        corrections = band_noise(rng, count, 0.2, 0.7) * log_uniform(rng, 0.02, 0.15)
+        return Path(speed, road + (rate_of(sideways_speed) + corrections) * per_accel, road, changes)

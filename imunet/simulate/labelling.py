@@ -1,0 +1,81 @@
+"""True motion becomes labels, by imunet's definitions of each state and event."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from imunet.io.labels import Label
+from imunet.io.recording import GRAVITY
+from imunet.runs import runs, true_runs
+from imunet.simulate.driver import Path
+from imunet.simulate.noise import RATE, rate_of
+from imunet.vocabulary import AGGRESSIVE_G, NONE, STATES, U_TURN_DEGREES, severity
+
+REST_SPEED = 0.1  # m/s
+PEAK_SMOOTHING = 0.15  # s
+PEDAL_EDGE, PEDAL_PEAK, PEDAL_CHANGE = 0.45, 1.0, 1.5  # m/s² where an event ends, m/s² that it reaches, m/s in all
+PEDAL_PAUSE = 1.5  # s; a gear change does not end an event
+TURN_EDGE, TURN_DEGREES, TURN_SECONDS = 3.0, 45.0, 15  # °/s where a turn ends; heading change within that time
+
+Span = tuple[int, int, str]
+
+
+def _pedal_events(speed: np.ndarray) -> list[Span]:
+    accel = gaussian_filter1d(rate_of(np.abs(speed)), 0.3 * RATE)
+    events: list[Span] = []
+    for name, push in (("accelerate", accel), ("brake", -accel)):
+        for start, end in true_runs(push > PEDAL_EDGE, bridge=int(PEDAL_PAUSE * RATE)):
+            if push[start:end].max() > PEDAL_PEAK and push[start:end].sum() / RATE > PEDAL_CHANGE:
+                events.append((start, end, name))
+    return events
+
+
+def _turns(yaw_rate: np.ndarray) -> list[Span]:
+    events: list[Span] = []
+    for name, rate in (("left_turn", np.degrees(yaw_rate)), ("right_turn", -np.degrees(yaw_rate))):
+        for start, end in true_runs(rate > TURN_EDGE, bridge=RATE // 2):
+            heading = np.append(0, np.cumsum(rate[start:end])) / RATE
+            window = min(TURN_SECONDS * RATE, end - start)
+            if (heading[window:] - heading[:-window]).max() >= TURN_DEGREES:
+                events.append((start, end, "u_turn" if heading[-1] > U_TURN_DEGREES else name))
+    return events
+
+
+def _without_overlap(events: list[Span]) -> list[Span]:
+    kept: list[Span] = []
+    for start, end, name in sorted(events):
+        start = max(start, kept[-1][1]) if kept else start
+        if end - start > RATE / 2:
+            kept.append((start, end, name))
+    return kept
+
+
+def label_path(path: Path) -> list[Label]:
+    """Labels that cover the whole drive on the state track and on both event tracks."""
+    turns = _turns(path.road_yaw_rate)
+    changes = [
+        (start, end, "left_lane_change" if side > 0 else "right_lane_change")
+        for start, end, side in path.lane_changes
+        if not any(start < turn_end and turn_start < end for turn_start, turn_end, _ in turns)
+    ]
+    tracks = {
+        "lateral": (_without_overlap(turns + changes), path.speed * path.yaw_rate),
+        "longitudinal": (_without_overlap(_pedal_events(path.speed)), rate_of(path.speed)),
+    }
+    count, labels = len(path.speed), []
+    for track, (events, accel) in tracks.items():
+        size = np.abs(gaussian_filter1d(accel, PEAK_SMOOTHING * RATE)) / GRAVITY
+        free_from = 0
+        for start, end, name in [*events, (count, count, NONE)]:
+            if start > free_from:
+                labels.append(Label(free_from / RATE, start / RATE, NONE, "", track))
+            if end > start:
+                level = severity(name, size[start:end].max(), AGGRESSIVE_G)
+                labels.append(Label(start / RATE, end / RATE, name, level, track))
+            free_from = end
+
+    state = np.full(count, STATES.index("straight"))
+    for start, end, name in tracks["lateral"][0]:
+        state[start:end] = STATES.index("turning" if name.endswith("turn") else "lane_change")
+    state[np.abs(path.speed) < REST_SPEED] = STATES.index("stationary")
+    spans = zip(*(edges.tolist() for edges in runs(state)), strict=True)
+    return labels + [Label(start / RATE, end / RATE, STATES[state[start]], "", "state") for start, end in spans]

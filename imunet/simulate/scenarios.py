@@ -1,0 +1,89 @@
+"""What kind of driving to simulate. Each drive draws its own road, driver, car and sensor from these ranges."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from imunet.simulate.noise import Range
+
+
+@dataclass(frozen=True)
+class Road:
+    """A class of road."""
+
+    speed: Range  # m/s when cruising
+    bend_accel: Range  # m/s² sideways in its curves
+    moves: Mapping[str, float]  # how often the driver does each thing; the names are methods of `Driver`
+
+
+ROADS = {
+    "town": Road(
+        (5, 16),
+        (0.15, 1.8),
+        {"cruise": 3, "change_speed": 2, "stop": 2.2, "turn": 4, "u_turn": 0.5, "lane_change": 1.3, "weave": 0.35}
+        | {"dodge": 2, "bend": 1.5, "small_turn": 0.7, "s_bend": 0.7, "roundabout": 0.35, "creep": 0.4, "park": 0.15},
+    ),
+    "country": Road(
+        (13, 27),
+        (0.2, 3.0),
+        {"cruise": 3, "change_speed": 2, "stop": 0.5, "turn": 0.9, "u_turn": 0.1, "lane_change": 1.3, "weave": 0.3}
+        | {"dodge": 0.5, "bend": 4, "s_bend": 1.3, "roundabout": 0.2},
+    ),
+    "motorway": Road(
+        (23, 37),
+        (0.15, 2.0),
+        {"cruise": 4, "change_speed": 1.2, "stop": 0.05, "lane_change": 4, "dodge": 0.3, "bend": 2, "creep": 0.05},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Ranges for one drive. The defaults reach well past what real drives show."""
+
+    roads: tuple[str, ...] = ("town", "town", "country", "motorway")
+    moves: Mapping[str, float] = field(default_factory=dict)  # replaces the roads' own
+    temper: Range = (0.02, 0.6)  # share of manoeuvres that are made hard
+    roughness: Range = (0.04, 0.6)  # m/s² of heave below 2 Hz, at town speed
+    slope: Range = (0.004, 0.08)  # RMS gradient
+    wobble: Range = (0.04, 0.25)  # m of lane keeping, RMS
+    lane_shift: Range = (2.7, 4.2)  # m
+    engine: Range = (0.005, 1.0)  # m/s² of vibration at idle
+    rates: tuple[float, ...] = (10, 10, 20, 25, 50, 50, 100, 100, 200)  # Hz
+    poor_sensor: float = 0.15  # chance of a loose, noisy, aliasing logger
+    yaw_only: float = 0.1  # chance of a phone's fused output: a late yaw rate, and no roll or pitch rate
+    earth_axes: float = 0.0  # chance of a log in east, north, up axes
+    gaps_per_hour: float = 0.0
+    remounts_per_hour: float = 0.0
+
+
+SCENARIOS = {
+    "mixed": Scenario(),
+    "town": Scenario(roads=("town",)),
+    "country": Scenario(roads=("country",)),
+    "motorway": Scenario(roads=("motorway",)),
+    # Matches the published statistics of UAH-DriveSet's camera-labelled lane changes.
+    "gentle_motorway": Scenario(
+        roads=("motorway",),
+        moves={"cruise": 6, "change_speed": 0.8, "lane_change": 2.5, "bend": 2},
+        temper=(1e-3, 0.01),
+        wobble=(0.08, 0.18),
+        slope=(0.005, 0.03),
+        poor_sensor=0,
+        yaw_only=1,
+    ),
+    "messy": Scenario(gaps_per_hour=12, remounts_per_hour=4),
+    "bumpy": Scenario(roads=("town", "country"), roughness=(0.6, 1.0)),
+    "small_turns": Scenario(roads=("town",), moves={"cruise": 2, "small_turn": 3, "turn": 1, "stop": 1}),
+    "small_lane_changes": Scenario(
+        roads=("town", "country"), moves={"cruise": 2, "lane_change": 3, "dodge": 1, "turn": 1}, lane_shift=(2.0, 2.7)
+    ),
+    "hills": Scenario(roads=("town", "country"), slope=(0.07, 0.1)),
+    "bends": Scenario(roads=("town", "country"), moves={"cruise": 2, "bend": 3, "s_bend": 3, "turn": 0.5}),
+    "roundabouts": Scenario(roads=("town",), moves={"cruise": 2, "roundabout": 3, "stop": 0.5}),
+    "creeping": Scenario(roads=("town",), moves={"creep": 3, "cruise": 1, "turn": 1}),
+    "reversing": Scenario(roads=("town",), moves={"park": 2, "cruise": 1, "turn": 1}),
+    "idling": Scenario(roads=("town",), moves={"stop": 3, "cruise": 1, "turn": 1}, engine=(0.5, 1.5)),
+    "smooth_cruise": Scenario(
+        roads=("country", "motorway"), moves={"cruise": 8, "bend": 1}, roughness=(0.03, 0.06), wobble=(0.03, 0.06)
+    ),
+}

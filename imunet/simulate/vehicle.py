@@ -1,0 +1,86 @@
+"""The road and the car's body: a path becomes what a perfect sensor in the cabin would feel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from imunet.io.recording import GRAVITY
+from imunet.runs import true_runs
+from imunet.simulate.driver import Path
+from imunet.simulate.noise import RATE, add_at, along_road, band_noise, log_uniform, rate_of
+from imunet.simulate.scenarios import Scenario
+
+
+@dataclass
+class Body:
+    """N steps, in the body's forward, left and up axes."""
+
+    accel: np.ndarray  # (N, 3) m/s², gravity included
+    gyro: np.ndarray  # (N, 3) rad/s
+    heading: np.ndarray  # (N,) rad, anticlockwise from east
+    shaking: np.ndarray  # (N,) how hard the road shakes the car; 1 at town speed, 0 at rest
+
+
+def _ringing(rng: np.random.Generator) -> np.ndarray:
+    """The suspension's answer to a knock, of unit size."""
+    time = np.arange(3 * RATE) / RATE
+    return np.sin(2 * np.pi * rng.uniform(1, 2) * time) * np.exp(-time / rng.uniform(0.25, 0.7)) * np.tanh(time * 8)
+
+
+def _knocks(rng: np.random.Generator, speed: np.ndarray) -> np.ndarray:
+    """(3, N) heave, pitch and roll from bumps, from the jolt of stopping, and from people moving at rest."""
+    knocks = np.zeros((3, len(speed)))
+    fidgeting = log_uniform(rng, 0.003, 0.1)
+    for at in rng.integers(len(speed), size=rng.poisson(len(speed) / RATE * log_uniform(rng, 0.005, 0.12))):
+        size = log_uniform(rng, 0.3, 2.5) * (min(abs(speed[at]) / 4, 1) + fidgeting)
+        for axis in knocks:
+            add_at(axis, at, _ringing(rng) * size * rng.normal())
+    for at, _ in true_runs(speed == 0):
+        add_at(knocks[1], at, _ringing(rng) * rng.uniform(0, 0.5))
+    return knocks
+
+
+def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
+    """Carry `path` over slopes, banking and bumps on a sprung body."""
+    speed, yaw_rate, count = path.speed, path.yaw_rate, len(path.speed)
+    distance = np.cumsum(np.abs(speed)) / RATE
+    forward, left = rate_of(speed), speed * yaw_rate
+    fast = np.clip(np.abs(speed).mean() / 10, 1, 3)
+
+    slope = along_road(rng, distance, fast * log_uniform(rng, 120, 1200)) * log_uniform(rng, *scenario.slope)
+    slope += along_road(rng, distance, fast * 40) * log_uniform(rng, 0.001, 0.012) / fast
+    bank = along_road(rng, distance, fast * log_uniform(rng, 40, 300)) * log_uniform(rng, 0.004, 0.025) / np.sqrt(fast)
+    curve_accel = gaussian_filter1d(speed * path.road_yaw_rate, RATE, truncate=3)
+    bank -= rng.uniform(0, 0.07) * np.tanh(curve_accel) * np.clip(speed / 10 - 1, 0, 1)
+    if rng.random() < 0.5:  # each lane of a crowned road leans its own way
+        crown, lean = np.zeros(count), rng.uniform(0, 0.02)
+        for start, end, side in path.lane_changes:
+            crown[start:end] += side * lean / (end - start)
+        bank -= np.cumsum(crown) - gaussian_filter1d(np.cumsum(crown)[::RATE], 20).repeat(RATE)[:count]
+
+    shaking = np.minimum(np.abs(speed) / 10, 2) ** rng.uniform(0.4, 0.9) * np.exp(0.4 * along_road(rng, distance, 200))
+    roughness = log_uniform(rng, *scenario.roughness)
+    heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
+    knocks = _knocks(rng, speed)
+    sprung = gaussian_filter1d(np.stack([forward, left]), 0.1 * RATE)
+    pitch = -slope - rng.uniform(0.002, 0.009) * sprung[0]  # nose down is positive
+    pitch += (nod * log_uniform(rng, 0.5, 2) + knocks[1]) * 0.006
+    roll = bank + rng.uniform(0.003, 0.014) * sprung[1] + (sway * log_uniform(rng, 0.5, 2) + knocks[2]) * 0.006
+
+    ahead, height = rng.uniform(-0.5, 2.2), rng.uniform(0, 0.5)  # the sensor, from the rear axle and the roll axis
+    pitch_rate, roll_rate = rate_of(pitch), rate_of(roll)
+    spin = gaussian_filter1d(rate_of(np.stack([roll_rate, pitch_rate, yaw_rate], 1)), 2, axis=0)
+    accel = np.stack(
+        [
+            forward - GRAVITY * np.sin(pitch) - ahead * yaw_rate**2 + height * spin[:, 1] + 0.4 * surge,
+            left + GRAVITY * np.sin(roll) + ahead * spin[:, 2] - height * spin[:, 0],
+            GRAVITY * np.cos(pitch) * np.cos(roll) + forward * (pitch + slope) - left * roll + heave + knocks[0],
+        ],
+        1,
+    )
+    gyro = np.stack(
+        [roll_rate - pitch * yaw_rate, pitch_rate + roll * yaw_rate, yaw_rate + shimmy * log_uniform(rng, 2e-3, 0.015)],
+        1,
+    )
+    return Body(accel, gyro, rng.uniform(0, 2 * np.pi) + np.cumsum(yaw_rate) / RATE, shaking)

@@ -1,0 +1,70 @@
+"""The names and definitions that every part of imunet shares."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from imunet.errors import InputError
+
+STATES = ("stationary", "straight", "lane_change", "turning")
+UNKNOWN = "unknown"
+NONE = "none"
+TRACKS = {
+    "lateral": ("left_turn", "right_turn", "u_turn", "left_lane_change", "right_lane_change"),
+    "longitudinal": ("accelerate", "brake"),
+}
+U_TURN_DEGREES = 135.0
+AGGRESSIVE_G = {"accelerate": 0.30, "brake": 0.36, "turn": 0.36, "lane_change": 0.28}
+
+_DIRECTIONS = {"f": (1, 0, 0), "b": (-1, 0, 0), "l": (0, 1, 0), "r": (0, -1, 0), "u": (0, 0, 1), "d": (0, 0, -1)}
+
+
+def track_of(label: str) -> str | None:
+    """The track of a built-in state or event, or `None` for any other name."""
+    return "state" if label in STATES else next((name for name, kinds in TRACKS.items() if label in kinds), None)
+
+
+def aggressive_limits(changes: Mapping[str, float] | None = None) -> dict[str, float]:
+    """The peaks in g above which an event is aggressive, with `changes` over the defaults."""
+    for kind, limit in (changes or {}).items():
+        if kind not in AGGRESSIVE_G:
+            raise InputError(f"no aggressive limit is called {kind!r}; choose from {', '.join(AGGRESSIVE_G)}")
+        if not 0 < limit < math.inf:
+            raise InputError(f"the aggressive limit for {kind} must be a positive number of g, not {limit}")
+    return AGGRESSIVE_G | dict(changes or {})
+
+
+def limit_for(label: str, limits: Mapping[str, float]) -> float | None:
+    """The limit that applies to an event. A user's own class has none."""
+    return next((limit for kind, limit in limits.items() if track_of(label) and label.endswith(kind)), None)
+
+
+def severity(label: str, peak_g: float, limits: Mapping[str, float]) -> str:
+    """`normal` or `aggressive`; empty for a class that has no limit."""
+    limit = limit_for(label, limits)
+    return "" if limit is None else "aggressive" if peak_g > limit else "normal"
+
+
+def check_mount(text: str) -> str:
+    """Return `auto`, `earth` or three letters that make right-handed axes, in lower case."""
+    mount = text.strip().lower()
+    if mount in ("auto", "earth"):
+        return mount
+    if len(mount) != 3 or not set(mount) <= set(_DIRECTIONS):
+        raise InputError(f"mount {text!r} is not auto, earth, or three of the letters fblrud such as flu")
+    if np.linalg.det(mount_matrix(mount)) < 0.5:
+        raise InputError(f"mount {text!r} does not make right-handed axes, as flu, frd and rfu do")
+    return mount
+
+
+def mount_matrix(letters: str) -> np.ndarray:
+    """(3, 3) with rows forward, left and up, in sensor axes."""
+    return np.array([_DIRECTIONS[letter] for letter in letters], dtype=np.float32).T
+
+
+def mount_letters(matrix: np.ndarray) -> str:
+    """The declared mount that is nearest to a (3, 3) mount matrix."""
+    mounts = (x + y + z for x in _DIRECTIONS for y in _DIRECTIONS for z in _DIRECTIONS)
+    proper = (mount for mount in mounts if np.linalg.det(mount_matrix(mount)) > 0.5)
+    return max(proper, key=lambda mount: float((mount_matrix(mount) * matrix).sum()))
