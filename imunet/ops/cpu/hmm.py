@@ -1,105 +1,141 @@
-"""HMM scans in numba, on float64 logarithms."""
+"""HMM scans on a CPU: lays out the arrays for the staged kernels and shares the sequences among threads."""
+
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from imunet.ops.cpu.runtime import kernel
+from imunet.ops.cpu.hmm_max import POINTER_STATES, viterbi_scan
+from imunet.ops.cpu.hmm_rows import padded_width
+from imunet.ops.cpu.hmm_sum import ADJOINT, FILTER, SMOOTH, scaled_scan, wide_scan
+from imunet.ops.cpu.runtime import run_split
+from imunet.ops.cpu.staging import staged
 
-
-@kernel
-def _forward(ll, la, init, n, filt, pred):
-    k = ll.shape[1]
-    total = 0.0
-    for t in range(n):
-        for j in range(k):
-            if t == 0:
-                pred[0, j] = np.log(np.float64(init[j]))
-            else:
-                top = -1e300
-                for i in range(k):
-                    top = max(top, filt[t - 1, i] + la[i, j])
-                s = 0.0
-                for i in range(k):
-                    if filt[t - 1, i] + la[i, j] - top > -40:
-                        s += np.exp(filt[t - 1, i] + la[i, j] - top)
-                pred[t, j] = top + np.log(s)
-        top = -1e300
-        for j in range(k):
-            top = max(top, pred[t, j] + ll[t, j])
-        s = 0.0
-        for j in range(k):
-            s += np.exp(pred[t, j] + ll[t, j] - top)
-        level = top + np.log(s)
-        total += level
-        for j in range(k):
-            filt[t, j] = pred[t, j] + ll[t, j] - max(level, -1e300)
-    return total
+THREADED_FROM = 100_000  # numbers in the input; below this, waking a thread costs more than it saves
 
 
-@kernel
-def _run(ll, la, init, lengths, seed, out, counts, total, backward):
-    k = ll.shape[2]
-    filt, pred = np.empty(ll.shape[1:]), np.empty(ll.shape[1:])
-    for b in range(len(ll)):
-        n = lengths[b]
-        total[b] = _forward(ll[b], la, init[b], n, filt, pred)
-        for t in range(n - 1, -1, -1):
-            for i in range(k):
-                if t == n - 1 or not backward:
-                    out[b, t, i] += seed[b] * np.exp(filt[t, i])
-                else:
-                    for j in range(k):
-                        if filt[t, i] + la[i, j] > -np.inf:
-                            flow = np.exp(filt[t, i] + la[i, j] - pred[t + 1, j]) * out[b, t + 1, j]
-                            counts[i, j] += flow
-                            out[b, t, i] += flow
+def _arrays(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> list[np.ndarray]:
+    """The kernels trust their arguments, so this is where they are checked."""
+    arrays = [x.contiguous().numpy(force=True) for x in (log_likelihoods, transition, initial, lengths)]
+    batch, steps, states = log_likelihoods.shape
+    real = log_likelihoods.dtype
+    if (transition.shape, initial.shape, lengths.shape) != ((states, states), (batch, states), (batch,)):
+        raise ValueError("transition, initial and lengths must be (K, K), (batch, K) and (batch,)")
+    if (transition.dtype, initial.dtype, lengths.dtype) != (real, real, torch.int64) or real.itemsize < 4:
+        raise ValueError("the model and its input must be all float32 or all float64, and lengths int64")
+    if batch and arrays[3].view(np.uint64).max() > steps:
+        raise ValueError(f"lengths must be from 0 to the {steps} steps given")
+    if batch and min(arrays[1].min(), arrays[2].min()) < 0:
+        raise ValueError("transition and initial must be probabilities, not logarithms: one has a negative entry")
+    return arrays
 
 
-def hmm_adjoint(ll, transition, initial, lengths, seed, sources, backward=True):
-    out = torch.zeros(ll.shape, dtype=torch.float64)
-    if sources is not None:
-        out += sources
-    counts, total = torch.zeros(transition.shape, dtype=torch.float64), torch.empty(len(ll), dtype=torch.float64)
-    args = (ll, transition.double().log(), initial, lengths, seed, out, counts, total)
-    _run(*(x.detach().contiguous().numpy() for x in args), backward)
-    return out.to(ll.dtype), counts.to(ll.dtype), total.to(ll.dtype)
+def _table(shape: tuple[int, ...], like: np.ndarray, fill: float) -> np.ndarray:
+    """Padded rows, which torch aligns to cache lines."""
+    width = padded_width(like.shape[-1], like.itemsize)
+    return torch.full((*shape, width), fill, dtype=torch.float32 if like.itemsize == 4 else torch.float64).numpy()
 
 
-def hmm_filter(ll, *model):
-    return hmm_adjoint(ll, *model, ll.new_ones(len(ll)), None, False)[::2]
+def _with_transpose(matrix: np.ndarray, padding: float) -> np.ndarray:
+    states = len(matrix)
+    tables = _table((2, states), matrix, padding)
+    tables[0, :, :states], tables[1, :, :states] = matrix, matrix.T
+    return tables
 
 
-def hmm_smooth(ll, *model):
-    return hmm_adjoint(ll, *model, ll.new_ones(len(ll)), None)[::2]
+def _diagonals(transition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tables and offsets of `hmm_sum.Wide`."""
+    states = len(transition)
+    state = np.arange(states)
+    origins, targets = transition.nonzero()
+    offsets = np.flatnonzero(np.bincount((targets - origins) % states))
+    tables = _table((len(offsets), 2, 2), transition, 0)
+    tables[:, 0, 0, :states] = transition[state - offsets[:, None], state]
+    tables[:, 1, 0, :states] = transition[state, (state + offsets[:, None]) % states]
+    mantissas, exponents = np.frexp(tables[:, :, 0])
+    tables[:, :, 0], tables[:, :, 1] = mantissas, np.where(mantissas == 0, -np.inf, exponents)
+    return tables.reshape(len(offsets), 4, tables.shape[-1]), offsets
 
 
-@kernel
-def _viterbi(ll, la, init, lengths, path, total):
-    k = ll.shape[2]
-    origins, score, ahead = np.zeros(ll.shape[1:], np.int32), np.empty(k), np.empty(k)
-    for b in range(len(ll)):
-        for j in range(k):
-            ahead[j] = init[b, j]
-        for t in range(lengths[b]):
-            for j in range(k):
-                score[j] = ahead[j] + ll[b, t, j]
-            for j in range(k):
-                ahead[j] = -np.inf
-                for i in range(k):
-                    if score[i] + la[i, j] > ahead[j]:
-                        ahead[j], origins[t, j] = score[i] + la[i, j], i
-        state = 0
-        for j in range(k):
-            if score[j] > score[state]:
-                state = j
-        total[b] = score[state] if lengths[b] else 0
-        for t in range(lengths[b] - 1, -1, -1):
-            path[b, t] = state
-            state = origins[t - 1, state]
+def _share(work: Callable[[np.ndarray], None], chosen: np.ndarray, lengths: np.ndarray, states: int) -> None:
+    """Call `work` on parts of the `chosen` sequences, with about as many steps for each thread."""
+    if len(chosen) == 1 or lengths.sum() * states < THREADED_FROM:
+        work(chosen)
+        return
+    parts = min(torch.get_num_threads(), len(chosen))
+    ends = lengths[chosen].cumsum()
+    shares = np.split(chosen, np.searchsorted(ends - lengths[chosen] / 2, ends[-1] * np.arange(1, parts) / parts))
+    run_split(lambda first, last: [work(share) for share in shares[first:last]], parts)
 
 
-def hmm_viterbi(ll, transition, initial, lengths):
-    path, total = torch.full(ll.shape[:2], -1), ll.new_empty(len(ll))
-    args = (ll, transition.double().log(), initial.double().log(), lengths, path, total)
-    _viterbi(*(x.detach().contiguous().numpy() for x in args))
-    return path, total
+def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) -> tuple[Tensor, ...]:
+    log_likelihoods, transition, initial, lengths = _arrays(*model)
+    seeds, sources = (None if x is None else x.to(model[0].dtype).contiguous().numpy(force=True) for x in extra)
+    batch, steps, states = log_likelihoods.shape
+    dtype, width = log_likelihoods.dtype, padded_width(states, log_likelihoods.itemsize)
+    output, totals = np.empty_like(log_likelihoods), np.empty(batch, dtype)
+    label = dtype.char + ("" if sources is None else "_sources")
+
+    def run(scan: Any, tables: tuple[np.ndarray, ...], chosen: np.ndarray, kept_rows: int, lines: int) -> Any:
+        """Returns the flows (lines, K) summed over the sequences, for an adjoint."""
+        compiled, sums = staged(scan, states, task, label=label), {}
+
+        def work(share: np.ndarray) -> None:
+            kept = None if task == FILTER else np.empty((steps, kept_rows, width), dtype)
+            flows = counts = None
+            if task == ADJOINT and len(share):
+                flows, counts = _table((lines,), transition, 0), np.zeros((lines, width))
+                sums[share[0]] = counts
+            if len(share):
+                arrays = (log_likelihoods, initial, lengths, seeds, sources, output, totals, kept, flows, counts)
+                compiled(*tables, share, *arrays)
+
+        _share(work, chosen, lengths, states)
+        return sum(sums[first][:, :states] for first in sorted(sums))
+
+    flows = run(scaled_scan, (_with_transpose(transition, 0),), np.arange(batch), 1, states)
+    counts = flows * transition if task == ADJOINT else None
+    if math.isnan(totals.sum()):
+        tables, offsets = _diagonals(transition)
+        flows = run(wide_scan, (tables, offsets), np.flatnonzero(np.isnan(totals)), 3, len(offsets))
+        if counts is not None:
+            state = np.arange(states)
+            counts[state, (state + offsets[:, None]) % states] += flows
+    results = (output, totals) if counts is None else (output, counts.astype(dtype), totals)
+    return tuple(map(torch.from_numpy, results))
+
+
+def hmm_filter(*model: Tensor) -> tuple[Tensor, ...]:
+    return _sum_product(FILTER, model, None, None)
+
+
+def hmm_smooth(*model: Tensor) -> tuple[Tensor, ...]:
+    return _sum_product(SMOOTH, model, None, None)
+
+
+def hmm_adjoint(
+    log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor, seed: Tensor, sources: Tensor | None
+) -> tuple[Tensor, ...]:
+    if seed.shape != lengths.shape or (sources is not None and sources.shape != log_likelihoods.shape):
+        raise ValueError("seed must be (batch,) and sources (batch, time, K)")
+    return _sum_product(ADJOINT, (log_likelihoods, transition, initial, lengths), seed, sources)
+
+
+def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
+    log_likelihoods, transition, initial, lengths = _arrays(*model)
+    batch, steps, states = log_likelihoods.shape
+    dtype = log_likelihoods.dtype
+    with np.errstate(divide="ignore"):
+        tables, log_initial = _with_transpose(np.log(transition), -np.inf), np.log(initial)
+    paths, totals = np.empty((batch, steps), np.int64), np.empty(batch, dtype)
+    compiled = staged(viterbi_scan, states, label=dtype.char)
+
+    def work(share: np.ndarray) -> None:
+        kept = np.empty((steps, tables.shape[-1]), np.uint8 if states <= POINTER_STATES else dtype)
+        compiled(tables, share, log_likelihoods, log_initial, lengths, paths, totals, kept)
+
+    _share(work, np.arange(batch), lengths, states)
+    return torch.from_numpy(paths), torch.from_numpy(totals)

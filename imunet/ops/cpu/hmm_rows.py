@@ -1,0 +1,164 @@
+"""Arithmetic on a row of one number per state, held in SIMD registers by a staged kernel."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from imunet.ops.cpu.staging import F32, F64, I32, I64, Array, Value, Variable, call, constant, loop, maximum, where
+
+REGISTER_BYTES = 32
+UNROLLED_STATES = 16  # above this, a product with a matrix is a loop over its rows
+LN2 = math.log(2)
+_LN2_HEAD = 0.693145751953125  # few enough bits that a multiple of it is exact
+_LN2_TAIL = 1.42860682030941723212e-6
+
+
+def padded_width(states: int, itemsize: int) -> int:
+    """A power of two within one register, else whole registers."""
+    lanes = REGISTER_BYTES // itemsize
+    return max(16 // itemsize, 1 << (states - 1).bit_length()) if states <= lanes else -(-states // lanes) * lanes
+
+
+def fold(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:
+    """Combine in pairs, which keeps the chain of dependent instructions short."""
+    half = len(values) // 2
+    return combine(fold(combine, values[:half]), fold(combine, values[half:])) if half else values[0]
+
+
+def fma(a: Value, b: Value | float, c: Value | float) -> Value:
+    return call("fmuladd", a, b, c)
+
+
+class Rows:
+    """Rows of `states` numbers of type `element`, padded to `width` lanes."""
+
+    def __init__(self, states: int, element: ir.Type) -> None:
+        single = element == F32
+        self.states, self.element, self.width = states, element, padded_width(states, 4 if single else 8)
+        self._lanes = min(self.width, REGISTER_BYTES // (4 if single else 8))
+        self._integer, self._fraction_bits, self._bias = (I32, 23, 127) if single else (I64, 52, 1023)
+        self._exp_degree = 7 if single else 13
+        self.lowest = -(2.0**self._bias)
+
+    def full(self, number: float, padding: float | None = None) -> Value:
+        rest = [number if padding is None else padding] * (self.width - self.states)
+        return constant(self.element, [number] * self.states + rest)
+
+    def load(self, source: Array, padding: float = 0) -> Value:
+        """From memory that holds only the states."""
+        return source.load(self.states).pick(range(self.width), padding)
+
+    def store(self, target: Array, row: Value) -> None:
+        target.store(row.pick(range(self.states)))
+
+    def _reduce(self, combine: Callable[[Value, Value], Value], row: Value) -> Value:
+        lanes = self._lanes
+        row = fold(combine, [row.pick(range(first, first + lanes)) for first in range(0, self.width, lanes)])
+        for bit in range(lanes.bit_length() - 1):
+            row = combine(row, row.pick([lane ^ (1 << bit) for lane in range(lanes)]))
+        return row
+
+    def max(self, row: Value) -> Value:
+        """In every lane of one register, as is `sum`."""
+        return self._reduce(maximum, row)
+
+    def sum(self, row: Value) -> Value:
+        return self._reduce(operator.add, row)
+
+    def spread(self, row: Value, state: int) -> Value:
+        """One state's number in every lane."""
+        return row.pick([state] * self._lanes)
+
+    def spilled(self, row: Value) -> Array:
+        memory = Array.on_stack(self.element, self.width)
+        memory.store(row)
+        return memory
+
+    def product(self, row: Value, matrix: Array, best: bool = False) -> Value:
+        """row @ matrix (states, width), or with `best` the same with max for + and + for ×."""
+        times, plus = (operator.add, maximum) if best else (operator.mul, operator.add)
+
+        def term(number: Value, state: Value | int, earlier: Value | None) -> Value:
+            line = matrix[state].load(self.width)
+            if earlier is None:
+                return times(number, line)
+            return maximum(earlier, number + line) if best else fma(number, line, earlier)
+
+        # Enough separate sums to hide each instruction's latency, and few enough to stay in registers.
+        chains = min(self.states, max(1, min(4, 12 * self._lanes // self.width)))
+        if self.states <= UNROLLED_STATES:
+            sums = [term(self.spread(row, state), state, None) for state in range(chains)]
+            for state in range(chains, self.states):
+                sums[state % chains] = term(self.spread(row, state), state, sums[state % chains])
+            return fold(plus, sums)
+        numbers = self.spilled(row)
+        running = [Variable(term(numbers[state].load(), state, None)) for state in range(chains)]
+        whole = self.states - self.states % chains
+
+        def add(first: Value | int, count: int) -> None:
+            for offset, total in enumerate(running[:count]):
+                total.set(term(numbers[first + offset].load(), first + offset, total.get()))
+
+        for first in loop(chains, whole, chains):
+            add(first, chains)
+        add(whole, self.states - whole)
+        return fold(plus, [total.get() for total in running])
+
+    def exponent(self, positive: Value) -> Value:
+        """floor(log2(positive)), as a float."""
+        biased = positive.bits_as(self._integer) >> self._fraction_bits
+        return (biased.to(I32) - self._bias).to(self.element)
+
+    def inverse_scale(self, positive: Value) -> Value:
+        """2 ** -exponent(positive)."""
+        field = positive.bits_as(self._integer) & ((2 * self._bias + 1) << self._fraction_bits)
+        return (field.full((2 * self._bias) << self._fraction_bits) - field).bits_as(self.element)
+
+    def _power_from(self, shifted: Value) -> Value:
+        return (shifted.bits_as(self._integer) << self._fraction_bits).bits_as(self.element)
+
+    @property
+    def _shift(self) -> float:
+        """Adding this rounds to a whole number, and leaves it, biased as an exponent, in the lowest bits."""
+        return 1.5 * 2.0**self._fraction_bits + self._bias
+
+    def power_of_two(self, whole: Value) -> Value:
+        """0 where it underflows."""
+        return self._power_from(maximum(whole, -self._bias) + self._shift)
+
+    def _exp_of_rest(self, x: Value, whole: Value) -> Value:
+        """exp(x - whole * ln 2), for the nearest `whole`. Even and odd terms run side by side."""
+        rest = fma(whole, -_LN2_TAIL, fma(whole, -_LN2_HEAD, x))
+        square = rest * rest
+        total = rest.full(0)
+        for power in range(self._exp_degree - 1, -1, -2):
+            pair = fma(rest, 1 / math.factorial(power + 1), 1 / math.factorial(power))
+            total = pair if power == self._exp_degree - 1 else fma(total, square, pair)
+        return total
+
+    def exp(self, x: Value) -> Value:
+        """For x up to 0."""
+        x = maximum(x, -self._bias * LN2)
+        shifted = fma(x, 1 / LN2, self._shift)
+        return self._exp_of_rest(x, shifted - self._shift) * self._power_from(shifted)
+
+    def split_exp(self, x: Value) -> tuple[Value, Value]:
+        """exp(x) as a mantissa near 1 and a whole exponent, for any x."""
+        whole = call("rint", x * (1 / LN2))
+        no_fraction_left = call("fabs", whole) > 2.0 ** (self._fraction_bits - 1)
+        return where(no_fraction_left, 1, self._exp_of_rest(x, whole)), whole
+
+
+class Total:
+    """A float64 sum of the first lanes of rows."""
+
+    def __init__(self) -> None:
+        self._sum = Variable(constant(F64, 0))
+
+    def add(self, row: Value) -> None:
+        self._sum.set(self._sum.get() + row.lane(0).to(F64))
+
+    def get(self) -> Value:
+        return self._sum.get()

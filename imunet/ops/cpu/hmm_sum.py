@@ -1,0 +1,243 @@
+"""The sum-product scans, as staged kernels, in two kinds of arithmetic.
+
+`scaled_scan` works on rescaled probabilities, and gives up on a sequence once underflow could change the answer.
+`wide_scan` gives every state an exponent of its own, so that it has float precision over an unlimited range.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from imunet.ops.cpu.hmm_rows import LN2, Rows, Total, fma
+from imunet.ops.cpu.staging import F32, F64, I64, Array, Value, Variable, call, constant, loop, maximum, when, where
+
+FILTER, SMOOTH, ADJOINT = range(3)
+BLOCK = 64  # steps between corrections of rounding in the backward scan
+
+# An underflow loses at most the smallest normal number. Next to predictions above these, that is nothing.
+_SAFE_FLOAT32, _SAFE_FLOAT64 = 1e-20, 1e-200
+
+
+@dataclass
+class Sequence:
+    """One sequence's views. `kept` is what the forward scan leaves for the backward one, if that will run."""
+
+    rows: Rows
+    log_likelihoods: Array
+    initial: Array
+    steps: Value
+    output: Array
+    kept: Array | None
+
+
+@dataclass
+class Filtered:
+    log_likelihood: Value  # float64
+    steps: Value  # that were filtered
+    last: Value  # the last one's probabilities
+
+
+class Arithmetic(Protocol):
+    def forward(self, sequence: Sequence) -> Filtered: ...
+
+    def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
+        """B[t] @ later. Adds its terms to `flows`, in a layout of the arithmetic's own."""
+
+
+def _accumulate(target: Array, a: Value, b: Value) -> None:
+    target.store(fma(a, b, target.load(b.width)))
+
+
+@dataclass
+class Scaled:
+    """`tables` (2, K, width) is the transition matrix and its transpose. Flows are (K, width), still to be multiplied
+    by the matrix."""
+
+    tables: Array
+
+    def forward(self, sequence: Sequence) -> Filtered:
+        rows, final = sequence.rows, sequence.steps - 1
+        safe = rows.full(_SAFE_FLOAT32 if rows.element == F32 else _SAFE_FLOAT64, padding=-1)
+        predicted, probs = Variable(rows.load(sequence.initial)), Variable(rows.full(0))
+        mass = Variable(rows.max(rows.full(1)))
+        failed, levels, exponents = Variable(final < -1), Total(), Total()
+
+        def likelihoods(t: Value) -> tuple[Value, Value]:
+            row = rows.load(sequence.log_likelihoods[where(t < final, t, final)], -math.inf)
+            level = rows.max(row)
+            return rows.exp(row - level), level
+
+        # A step's exponentials are started a step early, while the recursion waits on itself.
+        ahead = [Variable(part) for part in likelihoods(constant(I64, 0))]
+        for t in loop(0, sequence.steps, unless=failed):
+            likelihood, level = (part.get() for part in ahead)
+            levels.add(level)
+            exponents.add(rows.exponent(mass.get()))
+            joint = predicted.get() * (likelihood * rows.inverse_scale(mass.get()))
+            predicted.set(rows.product(joint, self.tables[0]))
+            mass.set(rows.sum(joint))
+            for part, value in zip(ahead, likelihoods(t + 1), strict=True):
+                part.set(value)
+            probs.set(joint / mass.get())
+            rows.store(sequence.output[t], probs.get())
+            if sequence.kept is not None:
+                sequence.kept[t].store(mass.get() / predicted.get())
+            failed.set(~(predicted.get() > safe).packed().equals(-1))
+        total = levels.get() + exponents.get() * LN2 + call("log", mass.get().lane(0).to(F64))
+        return Filtered(where(failed.get(), math.nan, total), where(failed.get(), 0, sequence.steps), probs.get())
+
+    def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
+        rows, probs = sequence.rows, sequence.output[t]
+        ratio = later * sequence.kept[t].load(rows.width)
+        earlier = rows.load(probs) * rows.product(ratio, self.tables[1])
+        if flows is not None:
+            for state in loop(0, rows.states):
+                _accumulate(flows[state], probs[state].load(), ratio)
+        return earlier
+
+
+@dataclass
+class Wide:
+    """A number is mantissa × 2 ** exponent, and zero has the exponent -inf.
+
+    Sparse models need this most, so the matrix is held as its non-empty wrapped diagonals, those from i to
+    i + `offsets`[d]. `tables` (diagonals, 4, width) has their mantissas and exponents by target and then by origin.
+    Flows are (diagonals, width) by origin.
+    """
+
+    tables: Array
+    offsets: Array
+
+    @staticmethod
+    def _ring(rows: Rows, row: Value) -> Array:
+        """The row twice over, so that a load from it is a rotation."""
+        ring = Array.on_stack(rows.element, 2 * rows.width + rows.states)
+        ring.store(row)
+        ring[rows.states].store(row)
+        return ring
+
+    def _predict(self, rows: Rows, mantissa: Value, exponent: Value) -> tuple[Value, Value]:
+        mantissas, exponents = self._ring(rows, mantissa), self._ring(rows, exponent)
+
+        def rotated(ring: Array, diagonal: Value) -> Value:
+            return ring[constant(I64, rows.states) - self.offsets[diagonal].load()].load(rows.width)
+
+        def term_exponent(diagonal: Value) -> Value:
+            return rotated(exponents, diagonal) + self.tables[diagonal][1].load(rows.width)
+
+        top, total = Variable(rows.full(-math.inf)), Variable(rows.full(0))
+        for diagonal in loop(0, self.offsets.shape[0]):
+            top.set(maximum(top.get(), term_exponent(diagonal)))
+        finite_top = maximum(top.get(), rows.lowest)
+        for diagonal in loop(0, self.offsets.shape[0]):
+            term = rotated(mantissas, diagonal) * self.tables[diagonal][0].load(rows.width)
+            total.set(fma(term, rows.power_of_two(term_exponent(diagonal) - finite_top), total.get()))
+        return total.get(), top.get()
+
+    def forward(self, sequence: Sequence) -> Filtered:
+        rows = sequence.rows
+        start = rows.load(sequence.initial) * 2.0**30  # so that a subnormal number has an exponent too
+        predicted = Variable(start), Variable(where(start.equals(0), -math.inf, rows.full(-30)))
+        probs, mass = Variable(rows.full(0)), Variable(rows.max(rows.full(1)))
+        impossible, done, exponents = Variable(sequence.steps < 0), Variable(constant(I64, 0)), Total()
+        for t in loop(0, sequence.steps, unless=impossible):
+            mantissa, exponent = rows.split_exp(rows.load(sequence.log_likelihoods[t], -math.inf))
+            # Exponents are floats, and stay exact only while they are small: take out what the states share.
+            shared = maximum(rows.max(exponent), rows.lowest)
+            mantissa = mantissa * predicted[0].get()
+            exponent = exponent - shared + predicted[1].get() + rows.exponent(mantissa)
+            mantissa = mantissa * rows.inverse_scale(mantissa)
+            level = rows.max(exponent)
+            exponents.add(shared)
+            exponents.add(level)
+            impossible.set(level.lane(0).equals(-math.inf))
+            with when(~impossible.get()):
+                exponent = exponent - level
+                total, top = self._predict(rows, mantissa, exponent)
+                predicted[0].set(total)
+                predicted[1].set(top)
+                joint = mantissa * rows.power_of_two(exponent)
+                mass.set(rows.sum(joint))
+                probs.set(joint / mass.get())
+                done.set(t + 1)
+                rows.store(sequence.output[t], probs.get() if sequence.kept is None else mantissa)
+                if sequence.kept is not None:
+                    for index, row in enumerate((exponent, total, maximum(top, rows.lowest))):
+                        sequence.kept[t][index].store(row)
+        total = exponents.get() * LN2 + call("log", mass.get().lane(0).to(F64))
+        return Filtered(total, done.get(), probs.get())
+
+    def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
+        rows = sequence.rows
+        mantissa = rows.load(sequence.output[t])
+        exponent, total, top = (sequence.kept[t][index].load(rows.width) for index in range(3))
+        ratios, tops = self._ring(rows, where(total.equals(0), 0, later / total)), self._ring(rows, top)
+        earlier = Variable(rows.full(0))
+        for diagonal in loop(0, self.offsets.shape[0]):
+            table, offset = self.tables[diagonal], self.offsets[diagonal].load()
+            share = rows.power_of_two(exponent + table[3].load(rows.width) - tops[offset].load(rows.width))
+            share = share * (mantissa * table[2].load(rows.width))
+            ratio = ratios[offset].load(rows.width)
+            earlier.set(fma(share, ratio, earlier.get()))
+            if flows is not None:
+                _accumulate(flows[diagonal], share, ratio)
+        return earlier.get()
+
+
+def _backward(
+    arithmetic: Arithmetic, sequence: Sequence, filtered: Filtered, seed: Value, sources: Array | None,
+    flows: Array | None, counts: Array | None,
+) -> None:  # fmt: skip
+    rows, final = sequence.rows, filtered.steps - 1
+
+    def finish(t: Value, row: Value) -> Value:
+        row = row if sources is None else row + rows.load(sources[t])
+        rows.store(sequence.output[t], row / rows.sum(row) if flows is None else row)
+        return row
+
+    weights = Variable(finish(final, filtered.last * seed))
+    for first in loop(final - 1, -1, -BLOCK):
+        for t in loop(first, maximum(first - BLOCK, -1), -1):
+            weights.set(finish(t, arithmetic.back(sequence, t, weights.get(), flows)))
+        # The weights sum to the seed. Rounding would move that sum by several percent over a million steps.
+        sizes = call("fabs", weights.get())
+        shares = sizes / maximum(rows.sum(sizes), 1e-30)
+        weights.set(weights.get() - (rows.sum(weights.get()) - seed) * shares)
+        if flows is not None and counts is not None:
+            for line in loop(0, flows.shape[0]):
+                counts[line].store(counts[line].load(rows.width) + flows[line].load(rows.width).to(F64))
+                flows[line].store(rows.full(0))
+
+
+def _scan(
+    arithmetic: Arithmetic, states: int, task: int, chosen: Array, log_likelihoods: Array, initial: Array,
+    lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array, kept: Array | None,
+    flows: Array | None, counts: Array | None,
+) -> None:  # fmt: skip
+    rows = Rows(states, output.element)
+    for position in loop(0, chosen.shape[0]):
+        index = chosen[position].load()
+        sequence = Sequence(rows, log_likelihoods[index], initial[index], lengths[index].load(), output[index], kept)
+        written = Variable(constant(I64, 0))
+        totals[index].store(constant(rows.element, 0))
+        with when(sequence.steps > 0):
+            filtered = arithmetic.forward(sequence)
+            totals[index].store(filtered.log_likelihood.rounded_to(rows.element))
+            possible = filtered.steps.equals(sequence.steps)
+            written.set(where(possible, filtered.steps, 0) if task == SMOOTH else filtered.steps)
+            if task != FILTER:
+                seed = where(possible, constant(rows.element, 1) if seeds is None else seeds[index].load(), 0)
+                own_sources = None if sources is None else sources[index]
+                with when(written.get() > 0):
+                    _backward(arithmetic, sequence, filtered, seed, own_sources, flows, counts)
+        for t in loop(written.get(), output.shape[1]):
+            rows.store(sequence.output[t], rows.full(0))
+
+
+def scaled_scan(states: int, task: int, tables: Array, *arguments: Any) -> None:
+    """A sequence that it gives up on gets the total NaN and adds nothing to the counts."""
+    _scan(Scaled(tables), states, task, *arguments)
+
+
+def wide_scan(states: int, task: int, tables: Array, offsets: Array, *arguments: Any) -> None:
+    _scan(Wide(tables, offsets), states, task, *arguments)

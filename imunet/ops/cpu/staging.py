@@ -1,0 +1,275 @@
+"""numba kernels on explicit SIMD vectors.
+
+LLVM's vectoriser does little for a recursion over a handful of states. So these kernels are staged: a Python function
+runs once, at compile time, and what it does with `Value`s becomes the body of a numba intrinsic. Python's own `if`
+and `for` pick and unroll code; `when` and `loop` run in the kernel. This also compiles several times faster than the
+same code through numba's type inference.
+"""
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache, partialmethod
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from imunet.ops.cpu.runtime import kernel
+
+F32, F64, I8, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR
+
+_builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
+
+
+class Value:
+    """A scalar or vector in the kernel. In arithmetic, a number or a shorter vector repeats to fit the longer."""
+
+    def __init__(self, code: ir.Value) -> None:
+        self.code = code
+        self.is_vector = isinstance(code.type, ir.VectorType)
+        self.width: int = code.type.count if self.is_vector else 1
+        self.element = code.type.element if self.is_vector else code.type
+        self.is_float = self.element in (F32, F64)
+
+    def _binary(self, on_floats: str, on_integers: str, other: "Operand") -> "Value":
+        return Value(getattr(_builder.get(), on_floats if self.is_float else on_integers)(*_matched(self, other)))
+
+    def _compare(self, operator: str, other: "Operand") -> "Value":
+        compare = _builder.get().fcmp_ordered if self.is_float else _builder.get().icmp_signed
+        return Value(compare(operator, *_matched(self, other)))
+
+    __add__: Any = partialmethod(_binary, "fadd", "add")
+    __sub__: Any = partialmethod(_binary, "fsub", "sub")
+    __mul__: Any = partialmethod(_binary, "fmul", "mul")
+    __truediv__: Any = partialmethod(_binary, "fdiv", "sdiv")
+    __and__: Any = partialmethod(_binary, "", "and_")
+    __lshift__: Any = partialmethod(_binary, "", "shl")
+    __rshift__: Any = partialmethod(_binary, "", "lshr")
+    __lt__: Any = partialmethod(_compare, "<")
+    __gt__: Any = partialmethod(_compare, ">")
+    equals: Any = partialmethod(_compare, "==")
+
+    def __invert__(self) -> "Value":
+        return self.equals(0)
+
+    def _type_of(self, element: ir.Type) -> ir.Type:
+        return ir.VectorType(element, self.width) if self.is_vector else element
+
+    def full(self, number: float) -> "Value":
+        """A constant of this type."""
+        return constant(self.element, [number] * self.width if self.is_vector else number)
+
+    def to(self, element: ir.Type) -> "Value":
+        """Convert an integer to any type, or widen a float32."""
+        builder = _builder.get()
+        if element == self.element:
+            return self
+        if self.is_float or element in (F32, F64):
+            convert = builder.fpext if self.is_float else builder.sitofp
+        else:
+            convert = builder.zext if element.width > self.element.width else builder.trunc
+        return Value(convert(self.code, self._type_of(element)))
+
+    def rounded_to(self, element: ir.Type) -> "Value":
+        """Narrow a float64."""
+        return Value(_builder.get().fptrunc(self.code, self._type_of(element)))
+
+    def bits_as(self, element: ir.Type) -> "Value":
+        return Value(_builder.get().bitcast(self.code, self._type_of(element)))
+
+    def lane(self, index: int) -> "Value":
+        return Value(_builder.get().extract_element(self.code, I32(index)))
+
+    def pick(self, lanes: Sequence[int], fill: float = 0) -> "Value":
+        """The vector of the given lanes. An index past the end gives `fill`."""
+        mask = constant(I32, [min(lane, self.width) for lane in lanes])
+        return Value(_builder.get().shuffle_vector(self.code, self.full(fill).code, mask.code))
+
+    def repeated(self, width: int) -> "Value":
+        if not self.is_vector:
+            single = constant(self.element, [0]).code
+            return Value(_builder.get().insert_element(single, self.code, I32(0))).repeated(width)
+        return self if width == self.width else self.pick([lane % self.width for lane in range(width)])
+
+    def packed(self) -> "Value":
+        """A vector of booleans as the bits of one integer, lane 0 lowest."""
+        return Value(_builder.get().bitcast(self.code, ir.IntType(self.width)))
+
+
+Operand = Value | float
+
+
+def constant(element: ir.Type, numbers: float | Sequence[float]) -> Value:
+    if isinstance(numbers, Sequence):
+        return Value(ir.Constant(ir.VectorType(element, len(numbers)), [element(number) for number in numbers]))
+    return Value(element(numbers))
+
+
+def _matched(*operands: Operand) -> list[ir.Value]:
+    widest = max((x for x in operands if isinstance(x, Value)), key=lambda x: (x.is_vector, x.width))
+    values = [x if isinstance(x, Value) else widest.full(x) for x in operands]
+    return [(x.repeated(widest.width) if widest.is_vector else x).code for x in values]
+
+
+def call(name: str, *operands: Operand) -> Value:
+    """LLVM's floating-point intrinsic `name`, such as fmuladd, rint or log."""
+    builder, codes = _builder.get(), _matched(*operands)
+    first = Value(codes[0])
+    suffix = (f"v{first.width}" if first.is_vector else "") + first.element.intrinsic_name
+    signature = ir.FunctionType(codes[0].type, [code.type for code in codes])
+    return Value(builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), codes))
+
+
+def lowest_set_bit(integer: Value) -> Value:
+    return Value(_builder.get().cttz(integer.code, cgutils.false_bit)).to(I64)
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    return Value(_builder.get().select(condition.code, *_matched(if_true, if_false)))
+
+
+def maximum(value: Value, floor: Operand) -> Value:
+    """NaN where `value` is."""
+    return where(value < floor, floor, value)
+
+
+def minimum(value: Value, ceiling: Operand) -> Value:
+    return where(value > ceiling, ceiling, value)
+
+
+def _index(number: Value | int) -> Value:
+    return number.to(I64) if isinstance(number, Value) else constant(I64, number)
+
+
+class Variable:
+    """A value that a loop or a branch changes."""
+
+    def __init__(self, start: Value) -> None:
+        self._slot = cgutils.alloca_once(_builder.get(), start.code.type)
+        self.set(start)
+
+    def get(self) -> Value:
+        return Value(_builder.get().load(self._slot))
+
+    def set(self, value: Value) -> None:
+        _builder.get().store(value.code, self._slot)
+
+
+class Array:
+    """A view of C-contiguous memory. An index drops the first axis. Nothing is bounds-checked."""
+
+    def __init__(self, pointer: ir.Value, element: ir.Type, shape: Sequence[Value | int]) -> None:
+        self._pointer, self.element, self.shape = pointer, element, [_index(size) for size in shape]
+
+    @classmethod
+    def on_stack(cls, element: ir.Type, size: int) -> "Array":
+        slot = cgutils.alloca_once(_builder.get(), element, size)
+        slot.align = 64
+        return cls(slot, element, [size])
+
+    def __getitem__(self, index: Value | int) -> "Array":
+        offset = _index(index)
+        for size in self.shape[1:]:
+            offset = offset * size
+        return Array(_builder.get().gep(self._pointer, [offset.code]), self.element, self.shape[1:])
+
+    def load(self, width: int | None = None) -> Value:
+        """The first number, or a vector of the first `width`."""
+        builder, kind = _builder.get(), self.element if width is None else ir.VectorType(self.element, width)
+        return Value(builder.load(builder.bitcast(self._pointer, kind.as_pointer()), align=1))
+
+    def store(self, value: Value) -> None:
+        builder = _builder.get()
+        builder.store(value.code, builder.bitcast(self._pointer, value.code.type.as_pointer()), align=1)
+
+
+def when(condition: Value) -> AbstractContextManager[Any]:
+    return _builder.get().if_then(condition.code)
+
+
+def loop(start: Value | int, stop: Value | int, step: int = 1, unless: Variable | None = None) -> Iterator[Value]:
+    """`range` in the kernel. It also ends once the boolean `unless` is set."""
+    builder, counter, end = _builder.get(), Variable(_index(start)), _index(stop)
+    test, body, after = (builder.append_basic_block(name) for name in ("test", "body", "after"))
+    builder.branch(test)
+    builder.position_at_end(test)
+    index = counter.get()
+    going = index < end if step > 0 else index > end
+    builder.cbranch((going if unless is None else going & ~unless.get()).code, body, after)
+    builder.position_at_end(body)
+    yield index
+    counter.set(index + step)
+    builder.branch(test)
+    builder.position_at_end(after)
+
+
+@contextmanager
+def _without_subnormals() -> Iterator[None]:
+    """x86 takes up to 150 cycles over each subnormal number, and unlikely states make many."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        yield
+        return
+    builder, register = _builder.get(), Array.on_stack(I32, 1)
+    signature = ir.FunctionType(ir.VoidType(), [register._pointer.type])
+    read, write = (
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.sse.{name}mxcsr") for name in ("st", "ld")
+    )
+    builder.call(read, [register._pointer])
+    saved = register.load()
+    register.store((saved & ~_FLUSH_TO_ZERO) + _FLUSH_TO_ZERO)
+    builder.call(write, [register._pointer])
+    yield
+    register.store(saved)
+    builder.call(write, [register._pointer])
+
+
+def _argument(context: Any, kind: types.Type, code: ir.Value) -> Array | Value | None:
+    if isinstance(kind, types.NoneType):
+        return None
+    if not isinstance(kind, types.Array):
+        return Value(code)
+    if kind.layout != "C":
+        raise TypeError("a staged kernel takes C-contiguous arrays")
+    array = context.make_array(kind)(context, _builder.get(), code)
+    shape = [Value(size) for size in cgutils.unpack_tuple(_builder.get(), array.shape)]
+    return Array(array.data, context.get_data_type(kind.dtype), shape)
+
+
+@intrinsic(prefer_literal=True)
+def _emit(typing_context: Any, variant: types.StringLiteral, arguments: types.BaseTuple) -> Any:
+    module, name, _, *constants = variant.literal_value.split()
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, codes: Sequence[ir.Value]) -> Any:
+        _builder.set(builder)
+        pairs = zip(arguments, cgutils.unpack_tuple(builder, codes[1]), strict=True)
+        with _without_subnormals():
+            getattr(import_module(module), name)(*map(int, constants), *(_argument(context, *pair) for pair in pairs))
+        return context.get_dummy_value()
+
+    return types.none(variant, arguments), generate
+
+
+@cache
+def staged(function: Callable[..., None], *constants: int, label: str) -> Callable[..., None]:
+    """The kernel `function(*constants, *arguments)`, called with the arguments: arrays, numbers or None.
+
+    `label` must differ between argument types. Each variant then has a cache index of its own, which matters because
+    two processes that add to one numba index at once can swap its entries.
+    """
+    # numba's cache watches only this file and what the kernel closes over, so that includes its family's last edit.
+    family = function.__module__.rpartition(".")[2].partition("_")[0]
+    edited = max(source.stat().st_mtime_ns for source in Path(__file__).parent.glob(f"{family}_*.py"))
+    variant = " ".join(map(str, (function.__module__, function.__name__, edited, *constants)))
+
+    def run(*arguments: Any) -> None:
+        _emit(variant, arguments)
+
+    run.__qualname__ = "_".join(map(str, (function.__name__, label, *constants)))
+    return kernel(run, fastmath=False, no_cfunc_wrapper=True)
