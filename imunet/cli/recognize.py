@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -22,6 +21,7 @@ from imunet.io.folders import claim_folder, log_identity, owner
 from imunet.io.results import RESULT_FILES, Result, write_result
 from imunet.report.fleet import has_fleet, is_fleet_file, write_fleet
 from imunet.report.wording import counted
+from imunet.vocabulary import check_mount
 
 # Reading takes memory by the size of a log, and recognition by its length. Logs in flight stay within both.
 BYTES_IN_FLIGHT = 300e6
@@ -35,6 +35,7 @@ Outcome = tuple[Result, str | None]  # and the report page
 def run(command: str, argv: list[str]) -> int:
     """Recognise every log. Returns 1 if any failed, and 0 otherwise."""
     args = _parser(command).parse_args(argv)
+    args.mount = check_mount(args.mount)
     logs, failures = _gather(args.logs)
     total = len(logs) + len(failures)
     describe = long_summary if total == 1 else short_summary
@@ -132,9 +133,6 @@ def _check_out(out: Path) -> None:
 @contextmanager
 def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress) -> Iterator[Iterator[Future[Outcome]]]:
     """Recognise logs on a pool of threads. The first are read while this thread loads torch and the model."""
-    from imunet.vocabulary import check_mount
-
-    check_mount(args.mount)
     options = read_options(args)
     recognizer: Future[Callable[[Recording], Result]] = Future()
     size_budget, length_budget = Budget(BYTES_IN_FLIGHT), Budget(SECONDS_IN_FLIGHT)
@@ -164,7 +162,7 @@ def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress)
 def _load_recognizer(args: argparse.Namespace) -> Callable[[Recording], Result]:
     from imunet.recognition import load_model, recognize
 
-    model: Any = load_model(args.model, args.device)
+    model = load_model(args.model, args.device)
     return lambda recording: recognize(recording, model, args.mount, args.causal, aggressive=args.aggressive)
 
 

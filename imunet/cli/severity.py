@@ -3,18 +3,19 @@
 import argparse
 import math
 
-KINDS = ("accelerate", "brake", "turn", "lane_change")
+from imunet.vocabulary import AGGRESSIVE_G
 
 
 def add_aggressive_option(parser: argparse.ArgumentParser) -> None:
     """Add `--aggressive KIND=G ...`. `args.aggressive` is then a dict of limits in g, or `None`."""
+    defaults = " ".join(f"{kind}={limit}" for kind, limit in AGGRESSIVE_G.items())
     parser.add_argument(
         "--aggressive",
         nargs="+",
         type=_limit,
         action=_CollectLimits,
         metavar="KIND=G",
-        help=f"peaks, in g, above which events are aggressive, such as brake=0.3; kinds: {', '.join(KINDS)}",
+        help=f"peaks, in g, above which events are aggressive (default: {defaults})",
     )
 
 
@@ -25,8 +26,8 @@ class _CollectLimits(argparse.Action):
 
 def _limit(text: str) -> tuple[str, float]:
     kind, _, number = text.partition("=")
-    if kind not in KINDS:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KIND=G with one of the kinds {', '.join(KINDS)}")
+    if kind not in AGGRESSIVE_G:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KIND=G with one of the kinds {', '.join(AGGRESSIVE_G)}")
     try:
         limit = float(number)
     except ValueError:

@@ -1,13 +1,15 @@
-"""The trip score: 100 for a drive with no harsh event, halved by every 10 penalty points an hour."""
+"""The trip score: 100 for a drive with no harsh event, and 50 at 20 penalty points an hour."""
 
 from collections import Counter
 from typing import Any
 
 import pyarrow as pa
 
-NOT_DRIVING = ("stationary", "unknown")
+from imunet.vocabulary import UNKNOWN
+
+NOT_DRIVING = ("stationary", UNKNOWN)
 ONE_POINT_G = 0.4  # a harsh event costs one point up to this peak, and grows with its square beyond
-HALVING_POINTS_PER_HOUR = 10.0
+HALF_SCORE_POINTS_PER_HOUR = 20.0
 MIN_HOURS = 0.25  # so that one event does not ruin a two-minute trip
 
 
@@ -27,7 +29,7 @@ def trip_score(states: pa.Table | None, events: pa.Table | None) -> dict[str, An
     points = sum(_points(row["peak_g"]) for row in harsh)
     hours = driving / 3600
     return {
-        "score": round(100 * 0.5 ** (points / max(hours, MIN_HOURS) / HALVING_POINTS_PER_HOUR), 1),
+        "score": round(100 / (1 + points / max(hours, MIN_HOURS) / HALF_SCORE_POINTS_PER_HOUR), 1),
         "driving_seconds": round(driving, 3),
         "harsh_events": len(harsh),
         "harsh_per_hour": round(len(harsh) / hours, 2),

@@ -1,0 +1,251 @@
+// Signals under state bands and event lanes, and below them an overview of the whole log.
+
+const LEFT = 74;
+const LANE = 21;
+const TITLE = 21;
+const AXIS = 22;
+const LINE_COLOURS = { x: "#c8442f", y: "#23803f", z: "#2559c4", forward: "#b8336a", left: "#1b4f9c", speed: INK };
+const DECIMALS = { g: 2, "°/s": 1, "km/h": 0 };
+const TIME_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
+
+/** The points of a line to draw. Where many share a pixel, only their lowest and highest remain. */
+function visiblePoints(times, values, view, pixels) {
+  const [first, last] = indicesOver(times, view.start, view.end);
+  const points = [];
+  for (let i = first; i < last; ) {
+    let [low, high] = [i, i];
+    const pixelEnd = times[i] + view.span / pixels;
+    let broken = Number.isNaN(values[i]);
+    for (i++; i < last && times[i] < pixelEnd; i++) {
+      if (Number.isNaN(values[i])) broken = true;
+      else {
+        if (!(values[i] >= values[low])) low = i;
+        if (!(values[i] <= values[high])) high = i;
+      }
+    }
+    for (const index of low < high ? [low, high] : low > high ? [high, low] : [low]) {
+      points.push([times[index], values[index]]);
+    }
+    if (broken) points.push([times[i - 1], NaN]);
+  }
+  return points;
+}
+
+/** Rows of spans: the states, then a lane for each track. A user's own classes get as many as they need. */
+function lanesOf(trip) {
+  const lanes = [{ name: "state", spans: trip.states }, ...trip.tracks.map(([name]) => ({ name, spans: [] }))];
+  const others = [];
+  for (const event of trip.events.toSorted((a, b) => a.start - b.start)) {
+    const track = trip.tracks.findIndex(([, labels]) => labels.includes(event.label));
+    let lane = track >= 0 ? lanes[track + 1] : others.find(({ spans }) => spans.at(-1).end <= event.start);
+    if (!lane) others.push((lane = { name: "events", spans: [] }));
+    lane.spans.push(event);
+  }
+  return [...lanes, ...others].filter(({ spans }) => spans.length);
+}
+
+class Chart {
+  constructor(canvas, trip, view) {
+    Object.assign(this, { canvas, trip, view, lanes: lanesOf(trip) });
+    this.top = this.lanes.length * LANE;
+    keepDrawn(canvas, view, this.draw.bind(this), this.drawCursor.bind(this));
+    this.listen();
+  }
+
+  get plotWidth() {
+    return this.canvas.clientWidth - LEFT;
+  }
+
+  x(time) {
+    return LEFT + ((time - this.view.start) / this.view.span) * (this.width - LEFT);
+  }
+
+  timeAt(x) {
+    return this.view.start + (Math.max(0, x - LEFT) / this.plotWidth) * this.view.span;
+  }
+
+  /** The spans in view, each with its left edge and width on the canvas. */
+  placed(spans) {
+    const { start, end } = this.view;
+    return spans
+      .filter((span) => span.end > start && span.start < end)
+      .map((span) => {
+        const left = this.x(Math.max(span.start, start));
+        return [span, left, this.x(Math.min(span.end, end)) - left];
+      });
+  }
+
+  draw(pen, width, height) {
+    this.width = width;
+    this.pitch = (height - this.top - AXIS) / this.trip.panels.length;
+    this.lanes.forEach((lane, row) => this.drawLane(pen, lane, row * LANE));
+    const states = this.placed(this.trip.states);
+    const ranges = this.trip.panels.map((panel, row) => {
+      const [top, tall] = [this.top + row * this.pitch + TITLE, this.pitch - TITLE];
+      if (!states.length) box(pen, "#f6f8fa", LEFT, top, width - LEFT, tall);
+      for (const [state, left, wide] of states) box(pen, `${state.colour}33`, left, top, wide, tall);
+      write(pen, INK, `${panel.title}, ${panel.unit}`, LEFT, top - 9);
+      return [panel.title, this.drawLines(pen, panel, top, tall)];
+    });
+    this.drawTimes(pen, height - AXIS);
+    this.legendsAt(pen, null);
+    for (const [, left, wide] of this.placed(this.view.selected ? [this.view.selected] : [])) {
+      for (const edge of [left, left + wide]) box(pen, `${INK}88`, edge - 0.5, this.top, 1, height - this.top - AXIS);
+    }
+    const { start, end } = this.view;
+    Object.assign(this.canvas.dataset, { start, end, ranges: JSON.stringify(Object.fromEntries(ranges)) });
+  }
+
+  drawLane(pen, { name, spans }, top) {
+    write(pen, FAINT, name, LEFT - 7, top + 9, "right");
+    box(pen, "#f1f3f6", LEFT, top, this.width - LEFT, LANE - 3);
+    // Aggressive events go on top, and stay visible at any zoom.
+    for (const [span, left, wide] of this.placed(spans).sort(([a], [b]) => !!a.harsh - !!b.harsh)) {
+      const colour = span.colour ?? (span.harsh ? HARSH : "#b4c0cf");
+      box(pen, colour, left, top, span.harsh ? Math.max(wide, 2) : wide, LANE - 3);
+      const text = spaced(span.label);
+      if (wide > 20 && pen.measureText(text).width + 4 < wide) {
+        write(pen, span.harsh ? "#fff" : INK, text, left + wide / 2, top + 9.5, "center");
+      }
+    }
+  }
+
+  /** Draw a panel's lines, scaled to what is in view. Returns their lowest and highest value. */
+  drawLines(pen, panel, top, tall) {
+    const pixels = this.width - LEFT;
+    const lines = panel.lines.map(({ values }) => visiblePoints(panel.time, values, this.view, pixels));
+    const values = lines.flat().map(([, value]) => value).filter(Number.isFinite);
+    const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
+    const span = 1.12 * Math.max(high - low, panel.leastSpan);
+    const bottom = (low + high - span) / 2;
+    const y = (value) => top + tall * (1 - (value - bottom) / span);
+
+    const step = roundStep((span * 17) / Math.max(tall, 17));
+    for (let tick = Math.ceil(bottom / step); tick * step < bottom + span; tick++) {
+      box(pen, tick ? `${INK}12` : `${INK}38`, LEFT, Math.round(y(tick * step)), pixels, 1);
+      const decimals = Math.max(0, -Math.floor(Math.log10(step)));
+      write(pen, FAINT, figure(tick * step, decimals), LEFT - 7, y(tick * step), "right");
+    }
+
+    pen.save();
+    pen.clip(new Path2D(`M${LEFT} ${top}h${pixels}v${tall}h${-pixels}z`));
+    lines.forEach((points, index) => {
+      const dense = points.length > pixels;
+      Object.assign(pen, { lineWidth: dense ? 1 : 1.4, globalAlpha: dense && lines.length > 1 ? 0.75 : 1 });
+      Object.assign(pen, { strokeStyle: LINE_COLOURS[panel.lines[index].name], lineCap: "square" });
+      pen.beginPath();
+      points.forEach(([time, value], at) => {
+        if (!Number.isFinite(points[at - 1]?.[1])) pen.moveTo(this.x(time) - 0.1, y(value));
+        pen.lineTo(this.x(time), y(value)); // a canvas ignores NaN
+      });
+      pen.stroke();
+    });
+    pen.restore();
+    return [low, high];
+  }
+
+  drawTimes(pen, top) {
+    const wanted = (this.view.span * 75) / (this.width - LEFT);
+    const step = TIME_STEPS.find((size) => size >= wanted) ?? 86400 * Math.ceil(wanted / 86400);
+    for (let tick = Math.ceil(this.view.start / step); tick * step <= this.view.end; tick++) {
+      const x = this.x(tick * step);
+      box(pen, FAINT, x - 0.5, top, 1, 4);
+      write(pen, FAINT, clock(tick * step, step < 1 ? 1 : 0), x, top + 13, x > this.width - 24 ? "right" : "center");
+    }
+  }
+
+  /** Name each panel's lines or, given a `time`, write their values beside the names. */
+  legendsAt(pen, time) {
+    this.trip.panels.forEach((panel, row) => {
+      const y = this.top + row * this.pitch + TITLE - 9;
+      const index = time === null || time > panel.time.at(-1) ? -1 : countUpTo(panel.time, time) - 1;
+      const room = this.width > 600 ? 42 : 0; // for each value
+      let right = this.width;
+      for (const { name, values } of panel.lines.toReversed()) {
+        const left = right - room - pen.measureText(name).width;
+        if (time === null) {
+          box(pen, LINE_COLOURS[name], left - 13, y - 1, 10, 2);
+          write(pen, INK, name, left, y);
+        } else if (room && Number.isFinite(values[index])) {
+          write(pen, LINE_COLOURS[name], figure(values[index], DECIMALS[panel.unit]), right - room + 5, y);
+        }
+        right = left - 18;
+      }
+    });
+  }
+
+  drawCursor(pen, width, height) {
+    if (this.view.cursor < this.view.start || this.view.cursor > this.view.end) return;
+    box(pen, INK, this.x(this.view.cursor) - 0.5, 0, 1, height - AXIS);
+    this.legendsAt(pen, this.view.cursor);
+  }
+
+  eventAt({ offsetX, offsetY }) {
+    const spans = this.lanes[Math.floor(offsetY / LANE)]?.spans;
+    if (!spans || spans === this.trip.states) return undefined;
+    const near = this.placed(spans).filter(([, left, wide]) => offsetX >= left - 2 && offsetX <= left + wide + 2);
+    return (near.find(([event]) => event.harsh) ?? near[0])?.[0];
+  }
+
+  listen() {
+    const { canvas, view } = this;
+    let grabbed = null;
+    canvas.onpointerdown = (pointer) => {
+      grabbed = { time: this.timeAt(pointer.offsetX), x: pointer.offsetX };
+      canvas.setPointerCapture(pointer.pointerId);
+    };
+    canvas.onpointermove = (pointer) => {
+      if (grabbed) view.pan(grabbed.time - this.timeAt(pointer.offsetX));
+      canvas.style.cursor = grabbed ? "grabbing" : this.eventAt(pointer) ? "pointer" : "";
+      view.point(this.timeAt(pointer.offsetX));
+    };
+    canvas.onpointerup = (pointer) => {
+      const event = grabbed && Math.abs(pointer.offsetX - grabbed.x) < 4 && this.eventAt(pointer);
+      if (event) view.select(event);
+    };
+    canvas.onlostpointercapture = () => (grabbed = null);
+    canvas.onpointerleave = () => view.point(null);
+    canvas.ondblclick = () => view.showAll();
+    canvas.onwheel = (wheel) => {
+      const sideways = Math.abs(wheel.deltaX) > Math.abs(wheel.deltaY);
+      if (!sideways && wheel.deltaY > 0 && view.span >= view.seconds) return; // nothing to zoom out: scroll the page
+      wheel.preventDefault();
+      if (sideways) view.pan((wheel.deltaX / this.plotWidth) * view.span);
+      else view.zoom(Math.exp(wheel.deltaY * (wheel.ctrlKey ? 0.01 : 0.003)), this.timeAt(wheel.offsetX));
+    };
+    const keys = {
+      ArrowLeft: () => view.pan(-view.span / 4),
+      ArrowRight: () => view.pan(view.span / 4),
+      ArrowUp: () => view.zoom(0.5),
+      ArrowDown: () => view.zoom(2),
+      Home: () => view.showAll(),
+    };
+    canvas.onkeydown = (press) => {
+      if (!keys[press.key] || press.altKey) return;
+      press.preventDefault();
+      keys[press.key]();
+    };
+  }
+}
+
+function showOverview(canvas, trip, view) {
+  keepDrawn(canvas, view, (pen, width, height) => {
+    const scale = (width - LEFT) / view.seconds;
+    const band = (colour, { start, end }, top, tall, least = 0) =>
+      box(pen, colour, LEFT + start * scale, top, Math.max((end - start) * scale, least), tall);
+    write(pen, FAINT, "whole log", LEFT - 7, height / 2, "right");
+    band("#e4e8ed", { start: 0, end: view.seconds }, 7, height - 10);
+    for (const state of trip.states) band(state.colour, state, 7, height - 10);
+    for (const event of trip.events) if (event.harsh) band(HARSH, event, 2, 4, 2);
+    band("#ffffff99", { start: 0, end: view.start }, 7, height);
+    band("#ffffff99", { start: view.end, end: view.seconds }, 7, height);
+    Object.assign(pen, { strokeStyle: INK, lineWidth: 1.5 });
+    pen.strokeRect(LEFT + view.start * scale, 1, Math.max(view.span * scale - 1, 2), height - 2);
+  });
+  canvas.onpointerdown = canvas.onpointermove = (pointer) => {
+    if (!pointer.buttons) return;
+    canvas.setPointerCapture(pointer.pointerId);
+    const time = ((pointer.offsetX - LEFT) / (canvas.clientWidth - LEFT)) * view.seconds;
+    view.centre(time, view.span < view.seconds ? view.span : view.seconds / 10);
+  };
+}

@@ -1,0 +1,74 @@
+// The data that signals.py and pages.py put in the page, and its numbers as text.
+
+const MISSING = -(2 ** 31);
+
+async function unpack({ step, bytes }) {
+  const text = atob(bytes);
+  const deflated = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) deflated[i] = text.charCodeAt(i);
+  const stream = new Response(deflated).body.pipeThrough(new DecompressionStream("deflate"));
+  const planes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const n = planes.length / 4;
+  const values = new Float64Array(n);
+  for (let i = 0, count = 0; i < n; i++) {
+    const change = planes[i] | (planes[n + i] << 8) | (planes[2 * n + i] << 16) | (planes[3 * n + i] << 24);
+    count = (count + ((change >>> 1) ^ -(change & 1))) | 0;
+    values[i] = count === MISSING ? NaN : count * step;
+  }
+  return values;
+}
+
+function rowsOf(columns) {
+  const entries = Object.entries(columns ?? { start: [] });
+  return entries[0][1].map((_, row) => Object.fromEntries(entries.map(([name, values]) => [name, values[row]])));
+}
+
+async function loadTrip() {
+  const data = JSON.parse(document.getElementById("data").textContent);
+  const jobs = [];
+  const unpackField = (object, field) => jobs.push(unpack(object[field]).then((values) => (object[field] = values)));
+  for (const panel of data.panels) {
+    unpackField(panel, "time");
+    for (const line of panel.lines) unpackField(line, "values");
+  }
+  for (const field of Object.keys(data.track ?? {})) unpackField(data.track, field);
+  await Promise.all(jobs);
+
+  const colours = new Map(data.colours);
+  const states = rowsOf(data.states).map((state) => ({ ...state, colour: colours.get(state.label) }));
+  const events = rowsOf(data.events).map((event) => ({ ...event, harsh: event.severity === "aggressive" }));
+  const stateAt = (time) => states[Math.max(0, countUpTo(data.states?.start ?? [], time) - 1)];
+  return { ...data, states, events, stateAt };
+}
+
+/** How many of the sorted `times` are at most `time`. */
+function countUpTo(times, time) {
+  let [low, high] = [0, times.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (times[middle] <= time) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** The range of indices that covers `start` to `end`, with one more point on each side. */
+function indicesOver(times, start, end) {
+  return [Math.max(0, countUpTo(times, start) - 1), Math.min(times.length, countUpTo(times, end) + 1)];
+}
+
+function clock(seconds, decimals = 0) {
+  const [whole, fraction] = seconds.toFixed(decimals).split(".");
+  const two = (number) => String(Math.floor(number)).padStart(2, "0");
+  const minutes = whole >= 3600 ? `${Math.floor(whole / 3600)}:${two((whole / 60) % 60)}` : Math.floor(whole / 60);
+  return `${minutes}:${two(whole % 60)}${fraction ? `.${fraction}` : ""}`;
+}
+
+const spaced = (label) => label.replaceAll("_", " ");
+const figure = (value, decimals) => value.toFixed(decimals).replace(/^-(?=[0.]*$)/, "").replace("-", "−");
+
+/** The least of 1, 2 or 5 times a power of ten that is at least `size`. */
+function roundStep(size) {
+  const power = 10 ** Math.floor(Math.log10(size));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= size);
+}
