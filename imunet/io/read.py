@@ -1,45 +1,56 @@
 """Any log to a Recording."""
 
+import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from imunet.errors import InputError
+from imunet.io.assemble import assemble
+from imunet.io.files import DAMAGE, File, zip_files
 from imunet.io.find import log_name
+from imunet.io.formats import ZIP_MAGIC, is_workbook, memory_sheet
+from imunet.io.layouts import Layout, file_layout, files_layout, folder_layout
 from imunet.io.options import ReadOptions
 from imunet.io.recording import Recording
 
-PLAIN = ["time", "ax", "ay", "az", "gx", "gy", "gz", "mx", "my", "mz"]
-
 
 def read_log(log: Any, options: ReadOptions | None = None) -> Recording:
-    """Read a path, a table, a dict of arrays or an (N, 7+) array."""
+    """Read a log, check it against physics, and bring it to SI units on one clock.
+
+    Args:
+        log: A path to a file, a zip archive or a logger's folder; an Arrow table, a pandas or polars frame, or a
+            mapping of columns; an (N, 7+) array in the plain log's order; or a `Recording`, which is returned as is.
+        options: What the log does not say itself.
+
+    Raises:
+        InputError: With one line that names the log, the cause and any option that would settle it.
+    """
     if isinstance(log, Recording):
         return log
-    name = "log"
-    if isinstance(log, str | Path):
-        name = log_name(Path(log))
-        try:
-            if str(log).endswith(".parquet"):
-                from pyarrow import parquet
+    options = options or ReadOptions()
+    path = Path(log) if isinstance(log, str | os.PathLike) else None
+    try:
+        return _read_path(path, options) if path else assemble("log", Layout([memory_sheet(log)]), options)
+    except InputError as error:
+        problem = str(error)
+    except (*DAMAGE, pa.ArrowException) as error:
+        problem = f"damaged or not in a known format ({' '.join(str(error).split())[:200]})"
+    except OSError as error:
+        problem = (error.strerror or " ".join(str(error).split())).lower()
+    raise InputError(f"{path or 'log'}: {problem}")
 
-                log = parquet.ParquetFile(log).read()
-            else:
-                log = pyarrow.csv.read_csv(log)
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{name}: {error}") from None
-    if isinstance(log, np.ndarray):
-        log = dict(zip(PLAIN, log.T, strict=False))
-    names = log.column_names if isinstance(log, pa.Table) else list(log)
-    if missing := [key for key in PLAIN[:7] if key not in names]:
-        raise InputError(f"{name}: no column {', '.join(missing)}")
-    time, rows = np.unique(np.asarray(log["time"], np.float64), return_index=True)
 
-    def axes(prefix: str) -> np.ndarray:
-        return np.stack([np.asarray(log[prefix + axis], np.float32)[rows] for axis in "xyz"], axis=1)
-
-    speed = np.asarray(log["speed"], np.float32)[rows] if "speed" in names else None
-    return Recording(name, time - time[0], axes("a"), axes("g"), axes("m") if "mx" in names else None, speed)
+def _read_path(path: Path, options: ReadOptions) -> Recording:
+    name = log_name(path)
+    if path.is_dir():
+        return assemble(name, folder_layout(path, options), options)
+    file = File.on_disk(path)
+    if not path.is_file():
+        raise InputError("not a regular file; save the log to one")
+    if file.head.startswith(ZIP_MAGIC) and not is_workbook(file):
+        with zipfile.ZipFile(path) as archive:
+            return assemble(name, files_layout(zip_files(archive), options), options)
+    return assemble(name, file_layout(file, options), options)

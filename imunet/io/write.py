@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
+from imunet.io.cells import to_arrow
 from imunet.io.recording import Recording
 
 
@@ -22,7 +22,7 @@ def write_log(path: str | Path, recording: Recording) -> None:
             columns |= {prefix + axis: values[:, index] for index, axis in enumerate("xyz")}
     if recording.speed is not None:
         columns["speed"] = recording.speed
-    table = pa.Table.from_arrays([_to_arrow(values) for values in columns.values()], names=list(columns))
+    table = pa.Table.from_arrays([to_arrow(values) for values in columns.values()], names=list(columns))
     with atomic_path(path) as temporary:
         if path.suffix.lower() == ".parquet":
             from pyarrow import parquet
@@ -32,9 +32,3 @@ def write_log(path: str | Path, recording: Recording) -> None:
             with temporary.open("wb") as file:
                 file.write((",".join(columns) + "\n").encode())
                 pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
-
-
-def _to_arrow(values: np.ndarray) -> pa.Array:
-    """Unlike `pa.array`, this does not import pandas."""
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])

@@ -1,0 +1,81 @@
+"""`imunet inspect`: what is read from a log, and what was assumed or repaired on the way."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imunet.cli.reading import add_read_options, read_options
+from imunet.errors import InputError
+from imunet.io import Recording, read_log, require_motion
+from imunet.io.recording import MAX_STEP_SECONDS
+from imunet.report.wording import mount_in_words
+from imunet.vocabulary import check_mount
+
+_GAPS_SHOWN = 5
+
+
+def run(command: str, argv: list[str]) -> int:
+    """Describe one log. Returns 0 if it can be read, even if it cannot be recognised."""
+    parser = argparse.ArgumentParser(
+        prog=f"imunet {command}", description="Show a log's columns, units, rate, gaps and mount, as they are read."
+    )
+    parser.add_argument("log", type=Path, metavar="LOG", help="a file, an archive, or a logger's folder")
+    parser.add_argument("--mount", default="auto", help="as for recognize (default: auto)")
+    parser.add_argument("--json", action="store_true", help="print the same facts as JSON")
+    add_read_options(parser)
+    args = parser.parse_args(argv)
+    mount = check_mount(args.mount)
+    facts = _facts(read_log(args.log, read_options(args)), mount)
+    print(json.dumps(facts, indent=2) if args.json else "\n".join(_lines(facts)))
+    return 0
+
+
+def _facts(recording: Recording, mount: str) -> dict[str, Any]:
+    time = recording.time
+    gaps = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
+    found = problem = None
+    try:
+        recording = require_motion(recording, mount)
+    except InputError as error:
+        problem = str(error).removeprefix(f"{recording.name}: ")
+    else:
+        from imunet.recognition import recognize
+
+        found = recognize(recording, mount=mount).summary["mount"]
+    return {
+        "name": recording.name,
+        **recording.source,
+        "samples": len(time),
+        "seconds": round(float(time[-1]), 3),
+        "gaps": np.column_stack([time[gaps], time[gaps + 1]]).round(3).tolist(),
+        "mount": found,
+        "notes": recording.notes,
+        "problem": problem,
+    }
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    time, gaps = facts["time"], facts["gaps"]
+    rows = [
+        ("log", facts["name"]),
+        ("format", facts["format"]),
+        ("length", f"{facts['seconds']:,} s, {facts['samples']:,} samples"),
+        ("time", f"{time['column'] or 'no column'} [{time['unit']}]"),
+    ]
+    several_tables = len({sensor["table"] for sensor in facts["sensors"].values()}) > 1
+    for role, sensor in facts["sensors"].items():
+        table = f"{sensor['table']}: " if several_tables else ""
+        rate = f" at {sensor['rate_hz']:.4g} Hz" if sensor["rate_hz"] else ""
+        rows.append((role, f"{table}{', '.join(sensor['columns'])} [{sensor['unit']}]{rate}"))
+    longest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[:_GAPS_SHOWN])
+    spans = ", ".join(f"{start:.1f} to {end:.1f} s" for start, end in longest)
+    lost = sum(end - start for start, end in gaps)
+    rows.append(("gaps", f"{len(gaps):,}, {lost:,.1f} s in all; the longest: {spans}" if gaps else "none"))
+    if facts["mount"]:
+        rows.append(("mount", mount_in_words(facts["mount"])))
+    rows += [("note", note) for note in facts["notes"]]
+    rows.append(("usable", f"no: {facts['problem']}" if facts["problem"] else "yes"))
+    return [f"{label:<9}{''.join(filter(str.isprintable, text))}" for label, text in rows]

@@ -1,0 +1,123 @@
+"""Files on disk, compressed or inside a zip archive, as blocks of bytes."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from imunet.errors import InputError
+from imunet.io import limits
+
+BLOCK_BYTES = 1 << 20
+HEAD_BYTES = 1 << 16
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".parquet", ".pq", ".zip", *WORKBOOK_SUFFIXES)
+DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, NotImplementedError)
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSION = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A file's name without its format extensions, and its format's extension in lower case, if it has one."""
+    path = PurePosixPath(_COMPRESSION.sub("", name))
+    suffix = path.suffix.lower()
+    return (path.stem, suffix) if suffix in LOG_SUFFIXES else (path.name, "")
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is a system's or an editor's own."""
+    return name.startswith((".", "~$", "__MACOSX"))
+
+
+@dataclass
+class File:
+    """One file of a log. Compression is undone as it is read."""
+
+    name: str  # with forward slashes, from the top of the folder or archive
+    open: Callable[[], Any]
+    size: int  # as stored
+    path: Path | None = None
+    cut_short: bool = False  # set once a compressed stream has ended early
+
+    @classmethod
+    def on_disk(cls, path: Path, name: str | None = None) -> "File":
+        return cls(name or path.name, partial(path.open, "rb"), path.stat().st_size, path)
+
+    @property
+    def stem(self) -> str:
+        return split_name(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        return split_name(self.name)[1]
+
+    @cached_property
+    def head(self) -> bytes:
+        return next(self.blocks(HEAD_BYTES), b"")
+
+    def blocks(self, size: int = BLOCK_BYTES, limit: int = limits.MAX_BYTES) -> Iterator[bytes]:
+        """The content, in blocks of at least `size` bytes but for the last."""
+        limits.check_size(self.size, self.size, limit)
+        with ExitStack() as stack:
+            stream = stack.enter_context(self.open())
+            for magic, decompress in _DECOMPRESSORS.items():
+                if stream.peek(8).startswith(magic):
+                    stream = stack.enter_context(decompress(stream))
+                    break
+            parts: list[bytes] = []
+            total = given = 0
+            try:
+                while part := stream.read1(size):
+                    parts.append(part)
+                    total += len(part)
+                    if total - given >= size:
+                        limits.check_size(total, self.size, limit)
+                        yield b"".join(parts)
+                        parts, given = [], total
+            except EOFError:
+                self.cut_short = True
+            if parts:
+                yield b"".join(parts)
+
+    def read(self) -> bytes:
+        """All of the content."""
+        return b"".join(self.blocks(limit=limits.MAX_LOADED_BYTES))
+
+
+def zip_files(archive: zipfile.ZipFile, limit: int = limits.MAX_BYTES) -> list[File]:
+    """An archive's files. They are read in place, so their names never reach the disk."""
+    entries = [
+        entry
+        for entry in _within_limit(archive.infolist())
+        if not entry.is_dir() and not any(map(is_hidden, PurePosixPath(entry.filename).parts))
+    ]
+    if any(entry.flag_bits & 1 for entry in entries):
+        raise InputError("the archive has a password; unpack it first")
+    limits.check_size(sum(entry.file_size for entry in entries), sum(entry.compress_size for entry in entries), limit)
+    return [
+        File(entry.filename.replace("\\", "/"), partial(archive.open, entry), entry.compress_size) for entry in entries
+    ]
+
+
+def folder_files(folder: Path, patterns: Iterable[str]) -> list[File]:
+    """The files in a folder that match any pattern."""
+    paths = _within_limit([path for pattern in patterns for path in folder.glob(pattern)])
+    return [
+        File.on_disk(path, path.relative_to(folder).as_posix())
+        for path in sorted(set(paths))
+        if path.is_file() and not is_hidden(path.name)
+    ]
+
+
+def _within_limit(entries: list[Any]) -> list[Any]:
+    if len(entries) > limits.MAX_FILES:
+        raise InputError(f"holds more than the limit of {limits.MAX_FILES:,} files")
+    return entries
