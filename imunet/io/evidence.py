@@ -88,7 +88,7 @@ class Evidence:
 
     def track(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(W,) speed in m/s and yaw rate in rad/s from (P, 3) positions. NaN without fixes, or a heading."""
-        time, latitude, longitude = positions[:, 0], *np.radians(positions[:, 1:]).T
+        time, latitude, longitude = positions[:, 0], np.radians(positions[:, 1]), np.radians(positions[:, 2])
         place = _EARTH_RADIUS * (np.unwrap(longitude) * np.cos(median(latitude)) + 1j * latitude)
         before, now, after = (np.interp(self.time + shift, time, place, np.nan, np.nan) for shift in (-1.5, 0, 1.5))
         fixes = np.searchsorted(time, self.time + 2.5) - np.searchsorted(time, self.time - 2.5)

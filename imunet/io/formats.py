@@ -78,8 +78,9 @@ def workbook_files(file: File) -> list[File]:
                 if width * int(used[2]) > limits.MAX_CELLS:
                     raise InputError(f"a sheet spans more than the limit of {limits.MAX_CELLS:,} cells; save it as CSV")
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False)
-        return [rows_file(name, book.get_sheet_by_name(name).to_python(False)) for name in book.sheet_names]
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        return [rows_file(sheet.name, sheet.to_python(skip_empty_area=False)) for sheet in sheets]
     except CalamineError as error:
         raise InputError(f"the workbook cannot be read ({error})") from None
 

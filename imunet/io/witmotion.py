@@ -13,7 +13,7 @@ from imunet.io.sheet import BATCH_ROWS, Sheet, arrow_sheet
 _START = 0x55
 _FRAME, _FRAME_BYTES = 0x61, 28  # acceleration, rates, angles and time; no checksum
 _TIME, _ACCEL, _GYRO, _LAST_KIND, _PACKET_BYTES = 0x50, 0x51, 0x52, 0x5F, 11  # one quantity and a checksum
-_SCALES = np.repeat(np.float32([16, 2000]) / 32768, 3)
+_SCALES = np.repeat(np.array([16, 2000], np.float32) / 32768, 3)
 _HEADER = ["ax (g)", "ay (g)", "az (g)", "gx (deg/s)", "gy (deg/s)", "gz (deg/s)"]
 
 
@@ -117,7 +117,7 @@ def _starts(raw: np.ndarray, size: int, first_kind: int, last_kind: int) -> np.n
     for offset in range(0, len(raw) - size + 1, BLOCK_BYTES):
         block = raw[offset : offset + BLOCK_BYTES + size + 1]
         if offset + len(block) == len(raw):
-            block = np.append(block, np.uint8([_START, first_kind]))
+            block = np.append(block, np.array([_START, first_kind], np.uint8))
         header = (block[:-1] == _START) & (block[1:] >= first_kind) & (block[1:] <= last_kind)
         if offset + len(block) > len(raw):
             header[-2] = block[-3] == _START  # a file may end one byte into a header

@@ -56,7 +56,9 @@ TABLES = {
     ),
     "ROS CSV": lambda d: d.text(
         "%time,field.header.seq,field.header.stamp,"
-        + ",".join(xyz(f"field.{name}.{{}}", axes="xyz") for name in ("orientation", "angular_velocity", "linear_acceleration")),
+        + ",".join(
+            xyz(f"field.{name}.{{}}", axes="xyz") for name in ("orientation", "angular_velocity", "linear_acceleration")
+        ),
         *(nanos(d) * 2, np.arange(len(d.time)), nanos(d), 0 * d.gyro, d.gyro, d.accel),
     ),
     "RaceBox": lambda d: d.text(
@@ -73,19 +75,34 @@ TABLES = {
         separator=";",
     ),
     "Xsens, timed": lambda d: d.text(f"SampleTimeFine,{xyz('Acc_{}')},{xyz('Gyr_{}')}", d.time * 1e4, d.accel, d.gyro),
-    "WitMotion text": lambda d: d.text(
-        "StartTime: 2019-08-06 07:18:46.944\naddress,Time(s),ax(g),ay(g),az(g),wx(°/s),wy(°/s),wz(°/s),AngleX(deg) ",
-        *(same(d, "0x50"), clock(d, "%H:%M:%S.%f"), d.accel / G, np.degrees(d.gyro), d.time),
-    ).replace(",", "\t").encode("gbk"),
+    "WitMotion text": lambda d: (
+        d.text(
+            "StartTime: 2019-08-06 07:18:46.944\naddress,Time(s),ax(g),ay(g),az(g),wx(°/s),wy(°/s),wz(°/s),AngleX(deg) ",
+            *(same(d, "0x50"), clock(d, "%H:%M:%S.%f"), d.accel / G, np.degrees(d.gyro), d.time),
+        )
+        .replace(",", "\t")
+        .encode("gbk")
+    ),
     "WitMotion text, Chinese": lambda d: d.text(
         f"\ufeff时间,设备名称,片上时间(),{xyz('加速度{}(g)')},{xyz('角速度{}(°/s)')}",
-        *(clock(d, " %H:%M:%S.%f"), same(d, "COM5"), same(d, "2076-28-187"), d.accel / G, np.degrees(d.gyro), same(d, "")),
+        *(
+            clock(d, " %H:%M:%S.%f"),
+            same(d, "COM5"),
+            same(d, "2076-28-187"),
+            d.accel / G,
+            np.degrees(d.gyro),
+            same(d, ""),
+        ),
     ),
-    "phyphox": lambda d: d.text(
-        f"Time (s),{xyz('Gyroscope {} (rad/s)', axes='xyz')},{xyz('Acceleration {} (m/s^2)', axes='xyz')}",
-        *(d.time, d.gyro, d.accel),
-        number="{:.9E}",
-    ).replace(",", "\t").replace(".", ","),
+    "phyphox": lambda d: (
+        d.text(
+            f"Time (s),{xyz('Gyroscope {} (rad/s)', axes='xyz')},{xyz('Acceleration {} (m/s^2)', axes='xyz')}",
+            *(d.time, d.gyro, d.accel),
+            number="{:.9E}",
+        )
+        .replace(",", "\t")
+        .replace(".", ",")
+    ),
     "table, ROS 2": lambda d: d.text(
         f"header.stamp.sec,header.stamp.nanosec,{xyz('angular_velocity.{}')},{xyz('linear_acceleration.{}')}",
         *(nanos(d) // 10**9, nanos(d) % 10**9, d.gyro, d.accel),
@@ -94,7 +111,7 @@ TABLES = {
         f"millis,{xyz('{}-axis gyro [dps]')},{xyz('mpu6050_acc_{}_mg')},{xyz('bias_acc_{}')}",
         *(d.time * 1000, np.degrees(d.gyro), d.accel / G * 1000, d.gyro),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("logger", TABLES)

@@ -30,8 +30,13 @@ SAMPLES = {
     "witmotion_text_en/latin1_100hz.txt": (8.03, np.array([0, 0.001, 0.9985]) * G, [0, 0, 0], None),
     "witmotion_text_en/utf8_half_scale.txt": (12.19, np.array([0.0002, -0.0012, 0.5007]) * 2 * G, [0, 0, 0], None),
     "witmotion_text_zh/moving_gps.csv": (157.93, [0, 0, 0.999 * G], [0, 0, 0], None),
-    "xio/fusion_sensor_data.csv": (28.9, np.array([0.001, -0.0205, 0.9971]) * G, np.radians([0.016, -0.152, 0.108]), None),
-}  # fmt: skip
+    "xio/fusion_sensor_data.csv": (
+        28.9,
+        np.array([0.001, -0.0205, 0.9971]) * G,
+        np.radians([0.016, -0.152, 0.108]),
+        None,
+    ),
+}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -94,7 +99,7 @@ def test_real_drives_pass_unchanged_and_are_found_in_other_units(shared):
         recording = read_log(log)
         recording = require_motion(recording, mounts[recording.name])
         np.testing.assert_array_equal(np.c_[recording.accel, recording.gyro], table[:, 1:].astype(np.float32))
-        if recording.time[-1] > 40 or "harsh" in log.name:  # the one shorter drive only rolls to a stop
+        if np.abs(recording.gyro).max() > 0.1:  # with no turn at all, degrees can pass for radians
             other = read_log(table * [1000, *[1 / G] * 3, *[1 / DEGREE] * 3])
             np.testing.assert_allclose(
                 np.c_[other.time, other.accel, other.gyro], np.c_[recording.time, table[:, 1:]], atol=1e-4
