@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from imunet.ops.cpu.hmm_max import POINTER_STATES, viterbi_scan
+from imunet.ops.cpu.hmm_max import keeps_pointers, side_by_side, viterbi_scan
 from imunet.ops.cpu.hmm_rows import padded_width
-from imunet.ops.cpu.hmm_sum import ADJOINT, FILTER, SMOOTH, scaled_scan, wide_scan
+from imunet.ops.cpu.hmm_sum import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
 from imunet.ops.cpu.runtime import run_split
 from imunet.ops.cpu.staging import staged
 
@@ -84,10 +84,10 @@ def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) ->
         compiled, sums = staged(scan, states, task, label=label), {}
 
         def work(share: np.ndarray) -> None:
-            kept = None if task == FILTER else np.empty((steps, kept_rows, width), dtype)
+            kept = np.empty((0 if task == FILTER else steps, kept_rows, width), dtype)
             flows = counts = None
             if task == ADJOINT and len(share):
-                flows, counts = _table((lines,), transition, 0), np.zeros((lines, width))
+                flows, counts = _table((max(lines, BLOCK),), transition, 0), np.zeros((lines, width))
                 sums[share[0]] = counts
             if len(share):
                 arrays = (log_likelihoods, initial, lengths, seeds, sources, output, totals, kept, flows, counts)
@@ -131,10 +131,14 @@ def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
     with np.errstate(divide="ignore"):
         tables, log_initial = _with_transpose(np.log(transition), -np.inf), np.log(initial)
     paths, totals = np.empty((batch, steps), np.int64), np.empty(batch, dtype)
-    compiled = staged(viterbi_scan, states, label=dtype.char)
+    width = tables.shape[-1]
+    together = side_by_side(width * dtype.itemsize) if batch >= 8 and log_likelihoods.size >= THREADED_FROM else 1
+    compiled = staged(viterbi_scan, states, together, label=dtype.char)
 
     def work(share: np.ndarray) -> None:
-        kept = np.empty((steps, tables.shape[-1]), np.uint8 if states <= POINTER_STATES else dtype)
+        kept = np.empty((steps, together, width), np.uint8 if keeps_pointers(states, together) else dtype)
+        if together > 1:
+            share = share[lengths[share].argsort()]
         compiled(tables, share, log_likelihoods, log_initial, lengths, paths, totals, kept)
 
     _share(work, np.arange(batch), lengths, states)

@@ -1,69 +1,131 @@
 """Viterbi, as a staged kernel."""
 
 import math
+from functools import reduce
 
 from imunet.ops.cpu.hmm_rows import Rows, Total, fold
 from imunet.ops.cpu.staging import (
-    I8, I32, I64, Array, Value, Variable, constant, loop, lowest_set_bit, maximum, when, where,
-)  # fmt: skip
+    I8,
+    I32,
+    I64,
+    Array,
+    Value,
+    Variable,
+    constant,
+    loop,
+    lowest_set_bit,
+    maximum,
+    minimum,
+    when,
+    where,
+)
 
-# Up to here the forward scan notes each state's best origin, at little cost while it waits on itself. For more states
-# that would double its work, so it keeps the scores, and the way back finds the one origin that it needs.
-POINTER_STATES = 8
-_LEVEL_EVERY = 8  # steps between subtractions of the best score, which keep float32 scores small
+_BLOCK = 8  # steps between subtractions of the best score, which keep float32 scores small
 
 
-def _first_best(rows: Rows, scores: Value) -> Value:
-    index = lowest_set_bit(scores.equals(rows.max(scores)).packed())
-    return where(index < rows.states, index, 0)  # NaN equals nothing
+def side_by_side(row_bytes: int) -> int:
+    """How many sequences to interleave. A step on short rows mostly waits for the step before it."""
+    return 4 if row_bytes <= 32 else 2 if row_bytes <= 96 else 1
 
 
-def _step_with_pointers(rows: Rows, scores: Value, matrix: Array, pointers: Array) -> Value:
-    terms = [rows.spread(scores, state) + matrix[state].load(rows.width) for state in range(rows.states)]
-    best = fold(maximum, terms)
-    origin, behind = constant(I32, [0] * rows.width), None
-    for term in terms[:-1]:  # the first best origin is the number of terms before it
-        behind = term < best if behind is None else behind & (term < best)
-        origin = origin + behind.to(I32)
-    pointers.store(origin.to(I8))
-    return best
+def keeps_pointers(states: int, together: int) -> bool:
+    """Noting every state's best origin doubles the work, so it pays only where the scan would be waiting anyway.
+
+    Otherwise the scan keeps the scores, and the way back finds the one origin that it needs.
+    """
+    return states <= 8 and together == 1
+
+
+class _Decoder:
+    """One sequence's recursion."""
+
+    def __init__(self, rows: Rows, tables: Array, log_likelihoods: Array, log_initial: Array, path: Array) -> None:
+        self.rows, self.tables, self.log_likelihoods, self.path = rows, tables, log_likelihoods, path
+        self.ahead, self.scores = Variable(rows.load(log_initial, -math.inf)), Variable(rows.full(0))
+        self.levels, self.state, self.flaws = Total(), Variable(constant(I64, 0)), Variable(rows.full(0))
+
+    def _first_best(self, scores: Value) -> Value:
+        index = lowest_set_bit(scores.equals(self.rows.max(scores)).packed())
+        return minimum(index, self.rows.states - 1)  # NaN equals nothing
+
+    def level_off(self) -> None:
+        level = maximum(self.rows.max(self.scores.get()), self.rows.lowest)
+        self.levels.add(level)
+        self.ahead.set(self.ahead.get() - level)
+
+    def advance(self, t: Value, kept: Array) -> None:
+        rows = self.rows
+        scores = self.ahead.get() + rows.load(self.log_likelihoods.with_width(rows.states)[t])
+        self.scores.set(scores)
+        self.flaws.set(where(scores < math.inf, self.flaws.get(), math.nan))  # a maximum would drop NaN
+        if kept.element != I8:
+            kept.store(scores)
+            self.ahead.set(rows.product(scores, self.tables[0], best=True))
+            return
+        terms = [rows.spread(scores, state) + self.tables[0][state].load(rows.width) for state in range(rows.states)]
+        best, origin = fold(maximum, terms), rows.full(rows.states - 1)
+        for state in reversed(range(rows.states - 1)):
+            origin = where(terms[state].equals(best), state, origin)
+        kept.store(origin.to(I32).to(I8))
+        self.ahead.set(best)
+
+    def turn(self) -> Value:
+        """Choose the last state, and give the path's log-probability."""
+        self.state.set(self._first_best(self.scores.get()))
+        self.levels.add(self.rows.max(self.scores.get()) + self.rows.sum(self.flaws.get()))
+        return self.levels.get().to(self.rows.element)
+
+    def retreat(self, t: Value, kept_before: Array) -> None:
+        state, width = self.state.get(), self.rows.width
+        self.path[t].store(state)
+        if kept_before.element == I8:
+            self.state.set(kept_before[state].load().to(I64))
+        else:
+            self.state.set(self._first_best(kept_before.load(width) + self.tables[1][state].load(width)))
 
 
 def viterbi_scan(
-    states: int, tables: Array, chosen: Array, log_likelihoods: Array, log_initial: Array, lengths: Array,
-    paths: Array, totals: Array, kept: Array,
+    states: int, together: int, tables: Array, chosen: Array, log_likelihoods: Array, log_initial: Array,
+    lengths: Array, paths: Array, totals: Array, kept: Array,
 ) -> None:  # fmt: skip
-    """`tables` (2, K, width) is the log transition matrix and its transpose; `kept` (time, width) is scratch."""
-    rows = Rows(states, log_likelihoods.element)
-    for position in loop(0, chosen.shape[0]):
-        index = chosen[position].load()
-        steps, path = lengths[index].load(), paths[index]
-        ahead, scores = Variable(rows.load(log_initial[index], -math.inf)), Variable(rows.full(0))
-        levels, flaws = Total(), Variable(rows.full(0))
-        for t in loop(0, steps):
-            row = rows.load(log_likelihoods[index][t])
-            flaws.set(where(row < math.inf, flaws.get(), math.nan))  # a maximum would drop NaN
-            scores.set(ahead.get() + row)
-            with when((t & (_LEVEL_EVERY - 1)).equals(0)):
-                level = maximum(rows.max(scores.get()), rows.lowest)
-                levels.add(level)
-                scores.set(scores.get() - level)
-            if states <= POINTER_STATES:
-                ahead.set(_step_with_pointers(rows, scores.get(), tables[0], kept[t]))
-            else:
-                kept[t].store(scores.get())
-                ahead.set(rows.product(scores.get(), tables[0], best=True))
-        levels.add(rows.max(scores.get()) + rows.sum(flaws.get()))
-        totals[index].store(levels.get().rounded_to(rows.element))
+    """`tables` (2, K, width) is the log transition matrix and its transpose. `kept` (time, together, width) is scratch.
 
-        state = Variable(_first_best(rows, scores.get()))
-        for t in loop(steps - 1, 0, -1):
-            path[t].store(state.get())
-            if states <= POINTER_STATES:
-                state.set(kept[t - 1][state.get()].load().to(I64))
-            else:
-                state.set(_first_best(rows, kept[t - 1].load(rows.width) + tables[1][state.get()].load(rows.width)))
-        with when(steps > 0):
-            path.store(state.get())
-        for t in loop(steps, paths.shape[1]):
-            path[t].store(constant(I64, -1))
+    Sequences run `together` at a time for as long as the shortest of them lasts, and then alone.
+    """
+    rows = Rows(states, log_likelihoods.element)
+    tables, kept = tables.with_width(rows.width), kept.with_width(rows.width)
+    everyone = range(together)
+
+    def forward(members: range, start: Value | int, stop: Value) -> None:
+        for first in loop(start, stop, _BLOCK):
+            for member in members:
+                decoders[member].level_off()
+            for t in loop(first, minimum(first + _BLOCK, stop)):
+                for member in members:
+                    decoders[member].advance(t, kept[t][member])
+
+    def back(members: range, start: Value, stop: Value | int) -> None:
+        for t in loop(start - 1, stop, -1):
+            for member in members:
+                decoders[member].retreat(t, kept[t - 1][member])
+
+    for position in loop(0, chosen.shape[0], together):
+        # A last group that is short repeats its last sequence.
+        indices = [chosen[minimum(position + member, chosen.shape[0] - 1)].load() for member in everyone]
+        decoders = [_Decoder(rows, tables, log_likelihoods[i], log_initial[i], paths[i]) for i in indices]
+        steps = [lengths[index].load() for index in indices]
+        shared = reduce(minimum, steps)
+        forward(everyone, 0, shared)
+        for member in everyone:
+            alone = range(member, member + 1)
+            if together > 1:
+                forward(alone, shared, steps[member])
+            totals[indices[member]].store(decoders[member].turn())
+            if together > 1:
+                back(alone, steps[member], maximum(shared - 1, 0))
+        back(everyone, shared, 0)
+        for decoder, length in zip(decoders, steps, strict=True):
+            with when(length > 0):
+                decoder.path.store(decoder.state.get())
+            for t in loop(length, paths.shape[1]):
+                decoder.path[t].store(constant(I64, -1))

@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from llvmlite import ir
 
 from imunet.ops.cpu.staging import F32, F64, I32, I64, Array, Value, Variable, call, constant, loop, maximum, where
 
 REGISTER_BYTES = 32
-UNROLLED_STATES = 16  # above this, a product with a matrix is a loop over its rows
+UNROLLED_STATES = 8  # above this, a product with a matrix is a loop over its rows
 LN2 = math.log(2)
 _LN2_HEAD = 0.693145751953125  # few enough bits that a multiple of it is exact
 _LN2_TAIL = 1.42860682030941723212e-6
@@ -40,6 +41,8 @@ class Rows:
         self._lanes = min(self.width, REGISTER_BYTES // (4 if single else 8))
         self._integer, self._fraction_bits, self._bias = (I32, 23, 127) if single else (I64, 52, 1023)
         self._exp_degree = 7 if single else 13
+        # Enough separate sums of rows to hide each instruction's latency, and few enough to stay in registers.
+        self.chains = min(states, max(1, min(4, 12 * self._lanes // self.width)))
         self.lowest = -(2.0**self._bias)
 
     def full(self, number: float, padding: float | None = None) -> Value:
@@ -69,7 +72,11 @@ class Rows:
 
     def spread(self, row: Value, state: int) -> Value:
         """One state's number in every lane."""
-        return row.pick([state] * self._lanes)
+        # A shuffle across a register's halves is slow. Four states share one, which the fence keeps LLVM from undoing.
+        half = 4 if self.element == F32 else 2
+        first = state - state % half
+        halves = call("arithmetic.fence", row.pick([first + lane % half for lane in range(self._lanes)]))
+        return halves.pick([lane - lane % half + state % half for lane in range(self._lanes)])
 
     def spilled(self, row: Value) -> Array:
         memory = Array.on_stack(self.element, self.width)
@@ -81,13 +88,12 @@ class Rows:
         times, plus = (operator.add, maximum) if best else (operator.mul, operator.add)
 
         def term(number: Value, state: Value | int, earlier: Value | None) -> Value:
-            line = matrix[state].load(self.width)
+            line = matrix.with_width(self.width)[state].load(self.width)
             if earlier is None:
                 return times(number, line)
             return maximum(earlier, number + line) if best else fma(number, line, earlier)
 
-        # Enough separate sums to hide each instruction's latency, and few enough to stay in registers.
-        chains = min(self.states, max(1, min(4, 12 * self._lanes // self.width)))
+        chains = self.chains
         if self.states <= UNROLLED_STATES:
             sums = [term(self.spread(row, state), state, None) for state in range(chains)]
             for state in range(chains, self.states):
@@ -106,15 +112,14 @@ class Rows:
         add(whole, self.states - whole)
         return fold(plus, [total.get() for total in running])
 
-    def exponent(self, positive: Value) -> Value:
-        """floor(log2(positive)), as a float."""
-        biased = positive.bits_as(self._integer) >> self._fraction_bits
-        return (biased.to(I32) - self._bias).to(self.element)
+    def exponent(self, positive: Value, element: ir.Type = I32) -> Value:
+        """floor(log2(positive)), as an integer."""
+        return (positive.bits_as(self._integer) >> self._fraction_bits).to(element) - self._bias
 
     def inverse_scale(self, positive: Value) -> Value:
         """2 ** -exponent(positive)."""
         field = positive.bits_as(self._integer) & ((2 * self._bias + 1) << self._fraction_bits)
-        return (field.full((2 * self._bias) << self._fraction_bits) - field).bits_as(self.element)
+        return (constant(self._integer, (2 * self._bias) << self._fraction_bits) - field).bits_as(self.element)
 
     def _power_from(self, shifted: Value) -> Value:
         return (shifted.bits_as(self._integer) << self._fraction_bits).bits_as(self.element)
@@ -132,11 +137,8 @@ class Rows:
         """exp(x - whole * ln 2), for the nearest `whole`. Even and odd terms run side by side."""
         rest = fma(whole, -_LN2_TAIL, fma(whole, -_LN2_HEAD, x))
         square = rest * rest
-        total = rest.full(0)
-        for power in range(self._exp_degree - 1, -1, -2):
-            pair = fma(rest, 1 / math.factorial(power + 1), 1 / math.factorial(power))
-            total = pair if power == self._exp_degree - 1 else fma(total, square, pair)
-        return total
+        pairs = [fma(rest, 1 / math.factorial(n), 1 / math.factorial(n - 1)) for n in range(self._exp_degree, 0, -2)]
+        return reduce(lambda higher, pair: fma(higher, square, pair), pairs)
 
     def exp(self, x: Value) -> Value:
         """For x up to 0."""
@@ -158,7 +160,7 @@ class Total:
         self._sum = Variable(constant(F64, 0))
 
     def add(self, row: Value) -> None:
-        self._sum.set(self._sum.get() + row.lane(0).to(F64))
+        self._sum.set(self._sum.get() + row.first().to(F64))
 
     def get(self) -> Value:
         return self._sum.get()

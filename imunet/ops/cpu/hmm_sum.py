@@ -20,14 +20,15 @@ _SAFE_FLOAT32, _SAFE_FLOAT64 = 1e-20, 1e-200
 
 @dataclass
 class Sequence:
-    """One sequence's views. `kept` is what the forward scan leaves for the backward one, if that will run."""
+    """One sequence's views. If `returns`, the forward scan leaves in `kept` what the backward one needs."""
 
     rows: Rows
     log_likelihoods: Array
     initial: Array
     steps: Value
     output: Array
-    kept: Array | None
+    kept: Array
+    returns: bool
 
 
 @dataclass
@@ -41,17 +42,19 @@ class Arithmetic(Protocol):
     def forward(self, sequence: Sequence) -> Filtered: ...
 
     def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
-        """B[t] @ later. Adds its terms to `flows`, in a layout of the arithmetic's own."""
+        """B[t] @ later. Notes its terms in the scratch rows `flows`, if given."""
+
+    def count(self, sequence: Sequence, start: Value, stop: Value, flows: Array, counts: Array) -> None:
+        """Add the terms of one block of steps to the float64 `counts`, in a layout of the arithmetic's own."""
 
 
-def _accumulate(target: Array, a: Value, b: Value) -> None:
-    target.store(fma(a, b, target.load(b.width)))
+def _add_to(counts: Array, row: Value) -> None:
+    counts.store(counts.load(row.width) + row.to(F64))
 
 
 @dataclass
 class Scaled:
-    """`tables` (2, K, width) is the transition matrix and its transpose. Flows are (K, width), still to be multiplied
-    by the matrix."""
+    """`tables` (2, K, width) is the transition matrix and its transpose. Counts are yet to be multiplied by it."""
 
     tables: Array
 
@@ -60,7 +63,7 @@ class Scaled:
         safe = rows.full(_SAFE_FLOAT32 if rows.element == F32 else _SAFE_FLOAT64, padding=-1)
         predicted, probs = Variable(rows.load(sequence.initial)), Variable(rows.full(0))
         mass = Variable(rows.max(rows.full(1)))
-        failed, levels, exponents = Variable(final < -1), Total(), Total()
+        failed, levels, exponents = Variable(final < -1), Total(), Variable(constant(I64, 0))
 
         def likelihoods(t: Value) -> tuple[Value, Value]:
             row = rows.load(sequence.log_likelihoods[where(t < final, t, final)], -math.inf)
@@ -72,7 +75,7 @@ class Scaled:
         for t in loop(0, sequence.steps, unless=failed):
             likelihood, level = (part.get() for part in ahead)
             levels.add(level)
-            exponents.add(rows.exponent(mass.get()))
+            exponents.set(exponents.get() + rows.exponent(mass.get().first(), I64))
             joint = predicted.get() * (likelihood * rows.inverse_scale(mass.get()))
             predicted.set(rows.product(joint, self.tables[0]))
             mass.set(rows.sum(joint))
@@ -80,20 +83,36 @@ class Scaled:
                 part.set(value)
             probs.set(joint / mass.get())
             rows.store(sequence.output[t], probs.get())
-            if sequence.kept is not None:
+            if sequence.returns:
                 sequence.kept[t].store(mass.get() / predicted.get())
             failed.set(~(predicted.get() > safe).packed().equals(-1))
-        total = levels.get() + exponents.get() * LN2 + call("log", mass.get().lane(0).to(F64))
+        total = levels.get() + exponents.get().to(F64) * LN2 + call("log", mass.get().first().to(F64))
         return Filtered(where(failed.get(), math.nan, total), where(failed.get(), 0, sequence.steps), probs.get())
 
     def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
-        rows, probs = sequence.rows, sequence.output[t]
-        ratio = later * sequence.kept[t].load(rows.width)
-        earlier = rows.load(probs) * rows.product(ratio, self.tables[1])
+        rows = sequence.rows
+        probs, ratio = rows.load(sequence.output[t]), later * sequence.kept[t].load(rows.width)
         if flows is not None:
-            for state in loop(0, rows.states):
-                _accumulate(flows[state], probs[state].load(), ratio)
-        return earlier
+            flows[t & (BLOCK - 1)].store(probs)
+            sequence.kept[t].store(ratio)
+        return probs * rows.product(ratio, self.tables[1])
+
+    def count(self, sequence: Sequence, start: Value, stop: Value, flows: Array, counts: Array) -> None:
+        rows = sequence.rows
+
+        def add_lines(first: Value | int, lines: int) -> None:
+            sums = [Variable(rows.full(0)) for _ in range(lines)]
+            for t in loop(start, stop):
+                probs, ratio = flows[t & (BLOCK - 1)], sequence.kept[t].load(rows.width)
+                for line, total in enumerate(sums):
+                    total.set(fma(probs[first + line].load(), ratio, total.get()))
+            for line, total in enumerate(sums):
+                _add_to(counts[first + line], total.get())
+
+        whole = rows.states - rows.states % rows.chains
+        for first in loop(0, whole, rows.chains):
+            add_lines(first, rows.chains)
+        add_lines(whole, rows.states - whole)
 
 
 @dataclass
@@ -102,7 +121,7 @@ class Wide:
 
     Sparse models need this most, so the matrix is held as its non-empty wrapped diagonals, those from i to
     i + `offsets`[d]. `tables` (diagonals, 4, width) has their mantissas and exponents by target and then by origin.
-    Flows are (diagonals, width) by origin.
+    Counts are (diagonals, width) by origin.
     """
 
     tables: Array
@@ -145,12 +164,12 @@ class Wide:
             # Exponents are floats, and stay exact only while they are small: take out what the states share.
             shared = maximum(rows.max(exponent), rows.lowest)
             mantissa = mantissa * predicted[0].get()
-            exponent = exponent - shared + predicted[1].get() + rows.exponent(mantissa)
+            exponent = exponent - shared + predicted[1].get() + rows.exponent(mantissa).to(rows.element)
             mantissa = mantissa * rows.inverse_scale(mantissa)
             level = rows.max(exponent)
             exponents.add(shared)
             exponents.add(level)
-            impossible.set(level.lane(0).equals(-math.inf))
+            impossible.set(level.first().equals(-math.inf))
             with when(~impossible.get()):
                 exponent = exponent - level
                 total, top = self._predict(rows, mantissa, exponent)
@@ -160,11 +179,11 @@ class Wide:
                 mass.set(rows.sum(joint))
                 probs.set(joint / mass.get())
                 done.set(t + 1)
-                rows.store(sequence.output[t], probs.get() if sequence.kept is None else mantissa)
-                if sequence.kept is not None:
+                rows.store(sequence.output[t], mantissa if sequence.returns else probs.get())
+                if sequence.returns:
                     for index, row in enumerate((exponent, total, maximum(top, rows.lowest))):
                         sequence.kept[t][index].store(row)
-        total = exponents.get() * LN2 + call("log", mass.get().lane(0).to(F64))
+        total = exponents.get() * LN2 + call("log", mass.get().first().to(F64))
         return Filtered(total, done.get(), probs.get())
 
     def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
@@ -180,8 +199,13 @@ class Wide:
             ratio = ratios[offset].load(rows.width)
             earlier.set(fma(share, ratio, earlier.get()))
             if flows is not None:
-                _accumulate(flows[diagonal], share, ratio)
+                flows[diagonal].store(fma(share, ratio, flows[diagonal].load(rows.width)))
         return earlier.get()
+
+    def count(self, sequence: Sequence, start: Value, stop: Value, flows: Array, counts: Array) -> None:
+        for diagonal in loop(0, self.offsets.shape[0]):
+            _add_to(counts[diagonal], flows[diagonal].load(sequence.rows.width))
+            flows[diagonal].store(sequence.rows.full(0))
 
 
 def _backward(
@@ -196,33 +220,33 @@ def _backward(
         return row
 
     weights = Variable(finish(final, filtered.last * seed))
-    for first in loop(final - 1, -1, -BLOCK):
-        for t in loop(first, maximum(first - BLOCK, -1), -1):
+    for stop in loop(final, 0, -BLOCK):
+        start = maximum(stop - BLOCK, 0)
+        for t in loop(stop - 1, start - 1, -1):
             weights.set(finish(t, arithmetic.back(sequence, t, weights.get(), flows)))
         # The weights sum to the seed. Rounding would move that sum by several percent over a million steps.
         sizes = call("fabs", weights.get())
         shares = sizes / maximum(rows.sum(sizes), 1e-30)
         weights.set(weights.get() - (rows.sum(weights.get()) - seed) * shares)
         if flows is not None and counts is not None:
-            for line in loop(0, flows.shape[0]):
-                counts[line].store(counts[line].load(rows.width) + flows[line].load(rows.width).to(F64))
-                flows[line].store(rows.full(0))
+            arithmetic.count(sequence, start, stop, flows, counts)
 
 
 def _scan(
     arithmetic: Arithmetic, states: int, task: int, chosen: Array, log_likelihoods: Array, initial: Array,
-    lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array, kept: Array | None,
+    lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array, kept: Array,
     flows: Array | None, counts: Array | None,
 ) -> None:  # fmt: skip
     rows = Rows(states, output.element)
     for position in loop(0, chosen.shape[0]):
         index = chosen[position].load()
-        sequence = Sequence(rows, log_likelihoods[index], initial[index], lengths[index].load(), output[index], kept)
+        own = log_likelihoods[index], initial[index], lengths[index].load(), output[index]
+        sequence = Sequence(rows, *own, kept.with_width(rows.width), returns=task != FILTER)
         written = Variable(constant(I64, 0))
         totals[index].store(constant(rows.element, 0))
         with when(sequence.steps > 0):
             filtered = arithmetic.forward(sequence)
-            totals[index].store(filtered.log_likelihood.rounded_to(rows.element))
+            totals[index].store(filtered.log_likelihood.to(rows.element))
             possible = filtered.steps.equals(sequence.steps)
             written.set(where(possible, filtered.steps, 0) if task == SMOOTH else filtered.steps)
             if task != FILTER:

@@ -10,7 +10,7 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache, partialmethod
+from functools import cache, partial, partialmethod, reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,27 +23,36 @@ from numba.extending import intrinsic
 from imunet.ops.cpu.runtime import kernel
 
 F32, F64, I8, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+PART = 8
 _FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR
 
 _builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
 
 
 class Value:
-    """A scalar or vector in the kernel. In arithmetic, a number or a shorter vector repeats to fit the longer."""
+    """A scalar or vector in the kernel. In arithmetic, a number or a shorter vector repeats to fit the longer.
 
-    def __init__(self, code: ir.Value) -> None:
-        self.code = code
-        self.is_vector = isinstance(code.type, ir.VectorType)
-        self.width: int = code.type.count if self.is_vector else 1
-        self.element = code.type.element if self.is_vector else code.type
+    A vector is held in parts of `PART` lanes, since LLVM takes one of, say, 24 lanes apart at every branch.
+    """
+
+    def __init__(self, *parts: ir.Value) -> None:
+        self.parts, kind = parts, parts[0].type
+        self.is_vector = isinstance(kind, ir.VectorType)
+        self.width: int = sum(part.type.count for part in parts) if self.is_vector else 1
+        self.element = kind.element if self.is_vector else kind
         self.is_float = self.element in (F32, F64)
 
+    @property
+    def code(self) -> ir.Value:
+        (only,) = self.parts
+        return only
+
     def _binary(self, on_floats: str, on_integers: str, other: "Operand") -> "Value":
-        return Value(getattr(_builder.get(), on_floats if self.is_float else on_integers)(*_matched(self, other)))
+        return _apply(getattr(_builder.get(), on_floats if self.is_float else on_integers), self, other)
 
     def _compare(self, operator: str, other: "Operand") -> "Value":
         compare = _builder.get().fcmp_ordered if self.is_float else _builder.get().icmp_signed
-        return Value(compare(operator, *_matched(self, other)))
+        return _apply(partial(compare, operator), self, other)
 
     __add__: Any = partialmethod(_binary, "fadd", "add")
     __sub__: Any = partialmethod(_binary, "fsub", "sub")
@@ -59,38 +68,36 @@ class Value:
     def __invert__(self) -> "Value":
         return self.equals(0)
 
-    def _type_of(self, element: ir.Type) -> ir.Type:
-        return ir.VectorType(element, self.width) if self.is_vector else element
-
-    def full(self, number: float) -> "Value":
-        """A constant of this type."""
-        return constant(self.element, [number] * self.width if self.is_vector else number)
+    def _cast(self, instruction: Callable[..., ir.Value], element: ir.Type) -> "Value":
+        kinds = [ir.VectorType(element, part.type.count) if self.is_vector else element for part in self.parts]
+        return Value(*map(instruction, self.parts, kinds))
 
     def to(self, element: ir.Type) -> "Value":
-        """Convert an integer to any type, or widen a float32."""
+        """Convert by value. Integers widen as unsigned."""
         builder = _builder.get()
-        if element == self.element:
-            return self
-        if self.is_float or element in (F32, F64):
-            convert = builder.fpext if self.is_float else builder.sitofp
-        else:
-            convert = builder.zext if element.width > self.element.width else builder.trunc
-        return Value(convert(self.code, self._type_of(element)))
-
-    def rounded_to(self, element: ir.Type) -> "Value":
-        """Narrow a float64."""
-        return Value(_builder.get().fptrunc(self.code, self._type_of(element)))
+        if self.is_float:
+            return self._cast({F32: builder.fptrunc, F64: builder.fpext}.get(element, builder.fptosi), element)
+        if element in (F32, F64):
+            return self._cast(builder.sitofp, element)
+        return self._cast(builder.zext if element.width > self.element.width else builder.trunc, element)
 
     def bits_as(self, element: ir.Type) -> "Value":
-        return Value(_builder.get().bitcast(self.code, self._type_of(element)))
+        return self._cast(_builder.get().bitcast, element)
 
-    def lane(self, index: int) -> "Value":
-        return Value(_builder.get().extract_element(self.code, I32(index)))
+    def first(self) -> "Value":
+        return Value(_builder.get().extract_element(self.parts[0], I32(0)))
 
     def pick(self, lanes: Sequence[int], fill: float = 0) -> "Value":
-        """The vector of the given lanes. An index past the end gives `fill`."""
-        mask = constant(I32, [min(lane, self.width) for lane in lanes])
-        return Value(_builder.get().shuffle_vector(self.code, self.full(fill).code, mask.code))
+        """The given lanes, of which each `PART` must come from one part. An index past the end gives `fill`."""
+
+        def shuffle(wanted: Sequence[int]) -> ir.Value:
+            number = wanted[0] // PART
+            source = Value(self.parts[number])
+            mask = constant(I32, [min(lane - number * PART, source.width) for lane in wanted])
+            filler = constant(self.element, [fill] * source.width)
+            return _builder.get().shuffle_vector(source.code, filler.code, mask.code)
+
+        return Value(*map(shuffle, _in_parts(lanes)))
 
     def repeated(self, width: int) -> "Value":
         if not self.is_vector:
@@ -100,31 +107,43 @@ class Value:
 
     def packed(self) -> "Value":
         """A vector of booleans as the bits of one integer, lane 0 lowest."""
-        return Value(_builder.get().bitcast(self.code, ir.IntType(self.width)))
+        builder, whole = _builder.get(), ir.IntType(self.width)
+        bits = [Value(builder.bitcast(part, ir.IntType(part.type.count))).to(whole) for part in self.parts]
+        return reduce(Value.__add__, [piece << (PART * number) for number, piece in enumerate(bits)])
 
 
 Operand = Value | float
 
 
+def _in_parts(lanes: Sequence[Any]) -> list[Sequence[Any]]:
+    return [lanes[first : first + PART] for first in range(0, len(lanes), PART)]
+
+
 def constant(element: ir.Type, numbers: float | Sequence[float]) -> Value:
-    if isinstance(numbers, Sequence):
-        return Value(ir.Constant(ir.VectorType(element, len(numbers)), [element(number) for number in numbers]))
-    return Value(element(numbers))
+    if not isinstance(numbers, Sequence):
+        return Value(element(numbers))
+    return Value(*(ir.VectorType(element, len(part))(list(map(element, part))) for part in _in_parts(numbers)))
 
 
-def _matched(*operands: Operand) -> list[ir.Value]:
-    widest = max((x for x in operands if isinstance(x, Value)), key=lambda x: (x.is_vector, x.width))
-    values = [x if isinstance(x, Value) else widest.full(x) for x in operands]
-    return [(x.repeated(widest.width) if widest.is_vector else x).code for x in values]
+def _apply(instruction: Callable[..., ir.Value], *operands: Operand) -> Value:
+    """Part by part. A plain number takes the type of the last `Value`."""
+    given = [x for x in operands if isinstance(x, Value)]
+    values = [x if isinstance(x, Value) else constant(given[-1].element, x) for x in operands]
+    if any(x.is_vector for x in given):
+        values = [x.repeated(max(y.width for y in given)) for x in values]
+    return Value(*map(instruction, *(x.parts for x in values)))
 
 
 def call(name: str, *operands: Operand) -> Value:
     """LLVM's floating-point intrinsic `name`, such as fmuladd, rint or log."""
-    builder, codes = _builder.get(), _matched(*operands)
-    first = Value(codes[0])
-    suffix = (f"v{first.width}" if first.is_vector else "") + first.element.intrinsic_name
-    signature = ir.FunctionType(codes[0].type, [code.type for code in codes])
-    return Value(builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), codes))
+
+    def instruction(*codes: ir.Value) -> ir.Value:
+        builder, first = _builder.get(), Value(codes[0])
+        suffix = (f"v{first.width}" if first.is_vector else "") + first.element.intrinsic_name
+        signature = ir.FunctionType(codes[0].type, [code.type for code in codes])
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), codes)
+
+    return _apply(instruction, *operands)
 
 
 def lowest_set_bit(integer: Value) -> Value:
@@ -132,7 +151,7 @@ def lowest_set_bit(integer: Value) -> Value:
 
 
 def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    return Value(_builder.get().select(condition.code, *_matched(if_true, if_false)))
+    return _apply(_builder.get().select, condition, if_true, if_false)
 
 
 def maximum(value: Value, floor: Operand) -> Value:
@@ -152,14 +171,15 @@ class Variable:
     """A value that a loop or a branch changes."""
 
     def __init__(self, start: Value) -> None:
-        self._slot = cgutils.alloca_once(_builder.get(), start.code.type)
+        self._slots = [cgutils.alloca_once(_builder.get(), part.type) for part in start.parts]
         self.set(start)
 
     def get(self) -> Value:
-        return Value(_builder.get().load(self._slot))
+        return Value(*map(_builder.get().load, self._slots))
 
     def set(self, value: Value) -> None:
-        _builder.get().store(value.code, self._slot)
+        for part, slot in zip(value.parts, self._slots, strict=True):
+            _builder.get().store(part, slot)
 
 
 class Array:
@@ -180,14 +200,21 @@ class Array:
             offset = offset * size
         return Array(_builder.get().gep(self._pointer, [offset.code]), self.element, self.shape[1:])
 
+    def with_width(self, width: int) -> "Array":
+        """The same array, with its last axis known at compile time."""
+        return Array(self._pointer, self.element, [*self.shape[:-1], width])
+
+    def _address(self, part: int, kind: ir.Type) -> ir.Value:
+        return _builder.get().bitcast(_builder.get().gep(self._pointer, [I64(part * PART)]), kind.as_pointer())
+
     def load(self, width: int | None = None) -> Value:
         """The first number, or a vector of the first `width`."""
-        builder, kind = _builder.get(), self.element if width is None else ir.VectorType(self.element, width)
-        return Value(builder.load(builder.bitcast(self._pointer, kind.as_pointer()), align=1))
+        kinds = [ir.VectorType(self.element, len(part)) for part in _in_parts(range(width or 0))] or [self.element]
+        return Value(*(_builder.get().load(self._address(part, kind), align=1) for part, kind in enumerate(kinds)))
 
     def store(self, value: Value) -> None:
-        builder = _builder.get()
-        builder.store(value.code, builder.bitcast(self._pointer, value.code.type.as_pointer()), align=1)
+        for part, code in enumerate(value.parts):
+            _builder.get().store(code, self._address(part, code.type), align=1)
 
 
 def when(condition: Value) -> AbstractContextManager[Any]:
