@@ -1,2 +1,3 @@
 """Differentiable modules."""
 from imunet.nn.hmm import HMM
+from imunet.nn.svm import KernelSVM

@@ -1,0 +1,116 @@
+"""Kernels, and weighted sums of them over support vectors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from imunet.errors import InputError
+from imunet.ops.rbf import rbf_sum
+from imunet.ops.reference import rbf as reference
+
+KERNELS = ("rbf", "linear", "poly", "sigmoid")
+# Multiply-adds. Below this, plain torch finishes an inference long before numba could even be imported.
+FUSED_FROM = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One of scikit-learn's kernels, without its width `gamma`, which is trainable and so passed to each call.
+
+    `rbf` is exp(-gamma |x - v|²), `linear` x·v, `poly` (gamma x·v + coef0)^degree and `sigmoid` tanh(gamma x·v + coef0).
+    """
+
+    name: str = "rbf"
+    degree: int = 3
+    coef0: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.name not in KERNELS:
+            raise InputError(f"the kernel must be one of {', '.join(KERNELS)}, not {self.name!r}")
+
+
+RBF = Kernel()
+
+
+def standardise(x: Tensor, vectors: Tensor, gamma: Tensor, kernel: Kernel) -> tuple[Tensor, Tensor]:
+    """`x` and `vectors` for a kernel of width 1, in `x`'s dtype or float32, whichever is wider."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    x, vectors = x.to(dtype), vectors.to(torch.promote_types(vectors.dtype, dtype))
+    gamma = gamma.to(vectors.dtype)
+    if kernel.name != "rbf":
+        return x, (vectors if kernel.name == "linear" else vectors * gamma).to(dtype)
+    # Distances come from |x|² + |v|² - 2 x·v, which loses its digits far from the origin.
+    centre, scale = vectors.detach().mean(0).to(dtype), gamma.sqrt()
+    return (x - centre) * scale.to(dtype), ((vectors - centre) * scale).to(dtype)
+
+
+def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
+    if kernel.name == "rbf":
+        return reference.rbf_matrix(x, vectors)
+    products = x @ vectors.T
+    if kernel.name == "linear":
+        return products
+    return (products + kernel.coef0).tanh() if kernel.name == "sigmoid" else (products + kernel.coef0) ** kernel.degree
+
+
+def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, total_vectors: int) -> Tensor:
+    if kernel.name == "linear":
+        return x @ (vectors.T @ weights)
+    if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
+        return _unit_matrix(x, vectors, kernel) @ weights
+    if kernel.name != "rbf":
+        pieces = x.split(reference.rows_per_piece(vectors))
+        return torch.cat([_unit_matrix(rows, vectors, kernel) @ weights for rows in pieces])
+    training = torch.is_grad_enabled() and (x.requires_grad or vectors.requires_grad or weights.requires_grad)
+    if training or torch.compiler.is_compiling() or not x.is_cpu:
+        return rbf_sum(x, vectors, weights)
+    work = len(x) * total_vectors * (x.shape[1] + weights.shape[1])
+    return (rbf_sum if work >= FUSED_FROM else reference.rbf_sum)(x, vectors, weights)
+
+
+def _check_shapes(x: Tensor, vectors: Tensor, gamma: Tensor) -> None:
+    if vectors.ndim != 2 or 0 in vectors.shape:
+        raise ValueError(f"vectors must be (vectors, features), neither of them 0, not {tuple(vectors.shape)}")
+    if x.ndim == 0 or x.shape[-1] != vectors.shape[1]:
+        raise ValueError(f"x must be (..., {vectors.shape[1]} features), not {tuple(x.shape)}")
+    if gamma.ndim:
+        raise ValueError(f"gamma must be a scalar, not {tuple(gamma.shape)}")
+
+
+def _as_width(gamma: Tensor | float, vectors: Tensor) -> Tensor:
+    return gamma if isinstance(gamma, Tensor) else vectors.new_full((), gamma)
+
+
+def kernel_matrix(x: Tensor, vectors: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:
+    """The kernel between `x` (rows, features) and `vectors` (vectors, features): (rows, vectors)."""
+    gamma = _as_width(gamma, vectors)
+    _check_shapes(x, vectors, gamma)
+    with torch.autocast(x.device.type, enabled=False):
+        return _unit_matrix(*standardise(x, vectors, gamma, kernel), kernel)
+
+
+def grouped_kernel_sums(
+    x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel, sizes: Sequence[int]
+) -> list[Tensor]:
+    """`kernel_sum` over each run of `sizes` consecutive vectors."""
+    gamma = _as_width(gamma, vectors)
+    _check_shapes(x, vectors, gamma)
+    if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
+        raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
+    with torch.autocast(x.device.type, enabled=False):  # half precision cannot tell near points apart
+        rows, vectors = standardise(x.reshape(-1, x.shape[-1]), vectors, gamma, kernel)
+        weights = weights.to(rows.dtype)
+        groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]
+        sums = [_unit_sum(rows, *group, kernel, len(vectors)) for group in groups]
+    return [total.reshape(*x.shape[:-1], weights.shape[1]) for total in sums]
+
+
+def kernel_sum(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:
+    """`kernel_matrix(x, vectors) @ weights`, which for the RBF kernel is never stored, in either direction.
+
+    `x` is (..., features), `vectors` (vectors, features), `weights` (vectors, outputs) and `gamma` a positive scalar.
+    The result is (..., outputs), in `x`'s dtype but at least float32, and differentiable in all four.
+    """
+    return grouped_kernel_sums(x, vectors, weights, gamma, kernel, [len(vectors)])[0]
