@@ -6,7 +6,7 @@ import numpy as np
 
 from imunet.errors import InputError
 from imunet.io import physics
-from imunet.io.clock import usual_step
+from imunet.io.clock import median, usual_step
 from imunet.io.columns import select
 from imunet.io.evidence import Evidence
 from imunet.io.layouts import Layout
@@ -22,12 +22,23 @@ from imunet.io.units import letters, unit_size
 _TITLES = {"accel": "Acceleration", "gravity": "Gravity", "gyro": "The gyroscope", "speed": "Speed"}
 _LARGEST = {"accel": 400 * GRAVITY, "gyro": 70.0}  # beyond any sensor, so a placeholder or a damaged cell
 _LONGEST_SPEED_STEP = 3.0
+_FASTEST_DEGREES = 0.003  # of latitude in a second; faster, and "lat" and "long" are accelerations
 
 
 def assemble(name: str, layout: Layout, options: ReadOptions) -> Recording:
     """Read and check one log."""
     with np.errstate(all="ignore"):  # blank and absurd cells are found by their results
         return _Assembly(layout, options).recording(name)
+
+
+def _with_opening_gap(recording: Recording) -> Recording:
+    """Repeat the first sample at time 0. Alone before a gap, it marks the start and decides nothing."""
+    recording.notes.append(f"The first {recording.time[0]:.2f} s have no whole sample, and are a gap.")
+    recording.time = np.r_[0.0, recording.time]
+    for field in ("accel", "gyro", "mag", "speed"):
+        if (values := getattr(recording, field)) is not None:
+            setattr(recording, field, np.concatenate([values[:1], values]))
+    return recording
 
 
 class _Assembly:
@@ -53,15 +64,13 @@ class _Assembly:
             evidence = self._convert_gyro(gyro, has_gravity, is_counts)
         if self._drop_false_readings(has_gravity) and gyro and evidence:
             evidence = Evidence(accel.time, accel.values, gyro.values)
-        start = accel.time[0]
+        # Labels count from the top of the log, so a long start with no whole sample stays in it, as a gap.
+        is_late = accel.time[0] - self.reader.start > MAX_STEP_SECONDS
+        start = self.reader.start if is_late else accel.time[0]
         if (span := accel.time[-1] - start) > MAX_SPAN_SECONDS:
             raise InputError(
                 f"it spans {span / 86400:.3g} days, over the limit of {MAX_SPAN_SECONDS / 86400:g}; "
                 "split it, or pass --time-unit if time is in another unit"
-            )
-        if start - self.reader.start > MAX_STEP_SECONDS:
-            self.notes.append(
-                f"Times count from the first whole sample, {start - self.reader.start:.2f} s into the log."
             )
         positions = self._positions()
         speed = self._raw_speed()
@@ -78,7 +87,7 @@ class _Assembly:
         mag = self._mag()
         time = accel.time
         time -= start
-        return Recording(
+        recording = Recording(
             name,
             time,
             accel.values,
@@ -96,6 +105,7 @@ class _Assembly:
             },
             list(dict.fromkeys(self.notes)),
         )
+        return _with_opening_gap(recording) if is_late else recording
 
     def _format(self) -> str:
         sheet = self.streams["accel"].channel.sheet
@@ -248,8 +258,10 @@ class _Assembly:
             is_fix = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 180) & ((latitude != 0) | (longitude != 0))
             time = self.streams["accel"].time
             rows = np.flatnonzero(is_new & is_fix & (stream.time > time[0] - 2) & (stream.time < time[-1] + 2))
-            if len(rows):
-                return np.column_stack([stream.time[rows], stream.values[rows]])
+            positions = np.column_stack([stream.time[rows], stream.values[rows]])
+            steps = np.abs(np.diff(positions[:: 1 + len(rows) // 1000], axis=0))
+            if len(rows) and not median(steps[:, 1] / steps[:, 0]) > _FASTEST_DEGREES:
+                return positions
             del self.sensors["position"]
         return None
 

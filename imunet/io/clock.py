@@ -99,7 +99,7 @@ def from_hhmmss(stamps: np.ndarray) -> np.ndarray | None:
     jumps = np.flatnonzero(np.abs(np.diff(some)) > 39)
     if len(jumps) == 0 or not (some % 100 < 60).all() or not (some[jumps] % 100 >= 59).all():
         return None
-    if not (some[jumps + 1] % 100 < 1).all() or some.max() >= 240000:
+    if not (some[jumps + 1] % 100 < 1).all() or some.max() >= 240000 or some[0] < 100:
         return None
     return stamps // 10000 * 3600 + stamps // 100 % 100 * 60 + stamps % 100
 

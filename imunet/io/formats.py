@@ -160,7 +160,7 @@ def _gnss_file(file: File, kind: bytes, header: bytes) -> File:
     def pieces() -> Iterator[bytes]:
         yield header
         for block in whole_lines(file.blocks()):
-            if block.endswith(b"\n") and (found := records.findall(b"\n" + block)):
+            if block.endswith(b"\n") and kind in block and (found := records.findall(b"\n" + block)):
                 yield b"\n" + b"\n".join(found)
         yield b"\n"
 

@@ -111,10 +111,11 @@ def _parse(text: str) -> list[Label]:
     reader = csv.reader(islice(lines, header_line + 1, None), delimiter=separator, skipinitialspace=True)
     rows = [(header_line + 1 + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     rows = [(row, cells) for row, cells in rows if any(cells) and not (cells[0].startswith("#") and not any(cells[1:]))]
-    while rows and sum(find_unit("time", cell) is not None for cell in rows[0][1]) >= 2 and not is_data(rows[0][1]):
-        units = rows.pop(0)[1] + [""] * width
+    if rows and _is_units_row(units := rows[0][1] + [""] * width, columns):
+        del rows[0]
         for role, column in columns.items():
-            columns[role] = _Column(column.place, UNITS["time"][find_unit("time", units[column.place]) or "s"][0])
+            if unit := find_unit("time", units[column.place]):
+                columns[role] = _Column(column.place, UNITS["time"][unit][0])
     places = [column.place for role, column in columns.items() if role in ("start", "end", "duration")]
     decimal = decimal_mark(cells[place] for _, cells in rows for place in places if place < len(cells))
     labels = []
@@ -128,6 +129,11 @@ def _parse(text: str) -> list[Label]:
         except InputError as error:
             raise InputError(f"row {row}: {error}") from None
     return labels
+
+
+def _is_units_row(cells: list[str], columns: dict[str, _Column]) -> bool:
+    start, label = cells[columns["start"].place], cells[columns["label"].place]
+    return find_unit("time", start) is not None or not letters(start + label)
 
 
 def _layout(lines: list[str]) -> tuple[int, str, dict[str, _Column]]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from imunet.errors import InputError
-from imunet.io.files import File, folder_files
+from imunet.io.files import DAMAGE, File, folder_files
 from imunet.io.formats import file_sheets, is_json, is_workbook, json_files, rows_file, workbook_files
 from imunet.io.names import QUANTITIES, logger_of, meaning, sensor_in_name
 from imunet.io.options import ReadOptions
@@ -55,7 +55,7 @@ def quantities_in(file: File) -> set[str]:
     """What a file's columns measure, going by their names."""
     try:
         found = [meaning(name) for sheet in file_sheets(file, ReadOptions()) for name in sheet.header]
-    except (ValueError, OSError):
+    except (*DAMAGE, ValueError, OSError):
         return set()
     return {QUANTITIES.get(item.sensor, item.sensor) for item in found if item}
 

@@ -58,9 +58,9 @@ SCALAR_WORDS = [
     Word("time", "secondselapsed", "s"),
     Word("time", "sampletimefine", "tick"),
     Word("time", "timesincestart"),
-    Word("time", "t|ts|time|times|timestamps?|(?:elapsed|relative|experiment)(?:time)?|timeelapsed|时间"),
+    Word("time", "time|times|timestamps?|(?:elapsed|relative|experiment)(?:time)?|timeelapsed|时间"),
     Word("time", "zeit(?:stempel)?|temps|tempo|tiempo|tijd|czas|(?:unix|epoch|utc|system|logging)(?:time(?:stamp)?)?"),
-    Word("time", "datetime|yyyymoddhhmiss(?:sss)?|chiptime|片上时间|clock|timeofday|cts|date"),
+    Word("time", "ts?|datetime|yyyymoddhhmiss(?:sss)?|chiptime|片上时间|clock|timeofday|cts|date"),
     Word("time", ""),  # a unit alone, such as millis
     Word("fraction", "(?:field)?(?:header)?stamp(?:nanosec|nsecs?)", "ns"),
     Word("counter", "packet(?:counter|number)|sample(?:counter|number|index|no)?|counter|seq"),

@@ -6,6 +6,8 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
+from imunet.io.cells import NUMBER
+
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DATE = r"(?P<date>\d{1,4}[-/. ](?:\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4}|\d{8})"
 _TAIL = (
@@ -27,6 +29,8 @@ _MOST_LAYOUTS = 100  # for one length in one batch; the rest is noise
 
 def match_stamp(text: str) -> re.Match[str] | None:
     """The fields of a date and time, a time of day, or minutes and seconds."""
+    if NUMBER.fullmatch(text):  # 1.403.715.273 is a number in groups
+        return None
     return next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
 
 

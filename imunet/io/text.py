@@ -1,13 +1,13 @@
 """Delimited text. The header is the line whose names we know, which also settles the separator."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -159,7 +159,7 @@ class _Body:
             except pa.ArrowInvalid:
                 block, lost = self._tidy(block)
                 broken += lost
-                if not block:
+                if block == b"\n":
                     continue
                 try:
                     batch = self._parse(block, types, self.header_width)
@@ -194,20 +194,24 @@ class _Body:
 
     def _tidy(self, block: bytes) -> tuple[bytes, int]:
         """The block's whole rows, at the header's width, and how many others there were."""
-        tidy = io.StringIO()
-        writer = csv.writer(tidy, delimiter=self.separator, lineterminator="\n")
-        lost, width = 0, self.header_width
-        for line in re.split(r"[\r\n]+", block.decode("utf-8", "replace").replace("\0", "\ufffd")):
-            cells = split_line(line, self.separator) if '"' in line else line.split(self.separator)
-            if len(cells) == width and '"' not in line:
-                tidy.write(line + "\n")
-            elif len(cells) >= min(self.width, width) and (
-                len(cells) == self.width or (len(cells) >= width and not "".join(cells[width:]).strip())
-            ):
-                writer.writerow((cells + [""] * width)[:width])
+        text = block.decode("utf-8", "replace").replace("\0", "\ufffd").replace("\r", "\n").encode() + b"\n"
+        raw = np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(raw == ord("\n")) + 1
+        starts = np.r_[0, ends[:-1]]
+        widths = np.diff(np.searchsorted(np.flatnonzero(raw == ord(self.separator)), ends), prepend=0) + 1
+        is_odd = (widths != self.header_width) & (ends - starts > 1)
+        is_odd[np.searchsorted(ends, np.flatnonzero(raw == ord('"')), "right")] = True
+        pieces, lost, done = [], 0, 0
+        for start, end in zip(starts[is_odd].tolist(), ends[is_odd].tolist(), strict=True):
+            cells = split_line(text[start : end - 1].decode(), self.separator)
+            pieces.append(text[done:start])
+            done, width = end, self.header_width
+            if len(cells) == self.width or (len(cells) >= width and not any(cells[width:])):
+                quoted = ('"' + cell.replace('"', "") + '"' for cell in (cells + [""] * width)[:width])
+                pieces.append(f"{self.separator.join(quoted)}\n".encode())
             else:
-                lost += bool("".join(cells).strip())
-        return tidy.getvalue().encode(), lost
+                lost += any(cells)
+        return b"".join([*pieces, text[done:]]).strip(b"\n") + b"\n", lost
 
     def _is_cut(self, line: bytes, previous: bytes, types: Types) -> bool:
         """Whether a last line with no line end lacks fields, digits or an exponent that the lines above it have."""
@@ -229,7 +233,8 @@ class _Body:
 
 def _single_spaced(block: bytes) -> bytes:
     """Columns that are lined up with spaces, with one space between them."""
-    block = block.replace(b"\r", b"\n")
-    while b"  " in block:
-        block = block.replace(b"  ", b" ")
-    return block.replace(b"\n ", b"\n").replace(b" \n", b"\n").strip(b" ")
+    text = np.frombuffer(block, np.uint8)
+    is_blank = np.r_[True, text <= ord(" ")]  # line ends too
+    text = text[(text != ord(" ")) | ~is_blank[:-1]]
+    is_last = np.r_[text[1:] < ord(" "), True] & (text == ord(" "))
+    return (text[~is_last] if is_last.any() else text).tobytes()

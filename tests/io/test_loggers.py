@@ -77,7 +77,7 @@ TABLES = {
     "Xsens, timed": lambda d: d.text(f"SampleTimeFine,{xyz('Acc_{}')},{xyz('Gyr_{}')}", d.time * 1e4, d.accel, d.gyro),
     "WitMotion text": lambda d: (
         d.text(
-            "StartTime: 2019-08-06 07:18:46.944\naddress,Time(s),ax(g),ay(g),az(g),wx(°/s),wy(°/s),wz(°/s),AngleX(deg) ",
+            "StartTime: 2019-08-06 07:18\naddress,Time(s),ax(g),ay(g),az(g),wx(°/s),wy(°/s),wz(°/s),AngleX(deg) ",
             *(same(d, "0x50"), clock(d, "%H:%M:%S.%f"), d.accel / G, np.degrees(d.gyro), d.time),
         )
         .replace(",", "\t")

@@ -156,3 +156,9 @@ def test_a_dead_gyroscope_is_refused_but_a_resting_one_is_not(drive, make_drive)
     parked = make_drive(road="parked")
     parked.gyro[:] = 0
     parked.check(require_motion(read_log(parked.columns())))
+
+
+def test_lateral_and_longitudinal_columns_are_no_positions(drive):
+    recording = read_log(drive.columns("speed", lat=drive.accel[:, 1], long=drive.accel[:, 0]))
+    assert recording.positions is None
+    np.testing.assert_allclose(recording.speed, drive.speed, rtol=1e-6)

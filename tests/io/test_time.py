@@ -18,6 +18,7 @@ NUMERIC = {
     "us": ("micros", lambda t: np.rint(t * 1e6).astype(int) + 123),
     "us that overflow": ("t", lambda t: (np.rint(t * 1e6).astype(int) - 10**7) % 2**32),
     "ms that overflow": ("t", lambda t: np.rint(t * 1e3).astype(int) % 2**16),
+    "ns in groups": ("time", lambda t: [f"{round(value * 1e9) + 14 * 10**17:,}".replace(",", ".") for value in t]),
     "epoch s": ("timestamp", lambda t: t + 1.7e9),
     "epoch ms": ("timestamp", lambda t: np.rint(t * 1e3).astype(int) + 17 * 10**11),
     "epoch ns": ("timestamp", lambda t: np.rint(t * 1e9).astype(int) + 17 * 10**17),
@@ -170,3 +171,14 @@ def test_stuck_sensors_are_a_gap(drive):
 def test_a_gyroscope_that_drops_out_is_a_gap(drive):
     lost = (drive.time > 20) & (drive.time < 30)
     drive.check(read_log(drive.columns(gyro=np.where(lost[:, None], np.nan, drive.gyro))), ~lost)
+
+
+def test_time_counts_from_the_top_of_the_log_when_a_sensor_starts_late(drive):
+    recording = read_log(drive.columns(gyro=np.where(drive.time[:, None] < 10, np.nan, drive.gyro)))
+    np.testing.assert_allclose(recording.time, np.r_[0, drive.time[200:]])
+    np.testing.assert_allclose(recording.gyro[1:], drive.gyro[200:], atol=1e-6)
+
+
+def test_a_gap_of_forty_seconds_is_no_change_of_minute(drive):
+    drive.time += 40 * (drive.time >= 60)
+    drive.check(read_log(drive.columns()))
