@@ -168,7 +168,9 @@ def _set_back(
     """The `drops` at which the clock was set back. At the others, rows came late to fill a hole, or came again."""
     lengths = np.diff(drops, prepend=0, append=len(time))
     is_long = (lengths[1:] >= _SHORT_RUN) & (lengths[:-1] >= _SHORT_RUN)
-    runs = np.flatnonzero(is_long & (time[drops - 1] - time[drops] > (_SHORT_RUN - 1.5) * step))
+    # Measured one row further out on each side, so that a single misplaced row is no step.
+    overlap = time[np.maximum(drops - 2, 0)] - time[np.minimum(drops + 1, len(time) - 1)]
+    runs = np.flatnonzero(is_long & (overlap > 1.5 * step))
     if len(runs) == 0:
         return
     ordered = np.sort(time)

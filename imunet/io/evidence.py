@@ -6,6 +6,8 @@ import numpy as np
 
 from imunet.io.clock import median, usual_step
 
+TURNING = 0.12  # rad/s
+FASTEST_REVERSE = 4.0  # m/s; a slower turn may be taken backwards
 _EARTH_RADIUS = 6.371e6
 _LEVEL = 0.85  # cosine of the most that a car's own accelerations tilt the reading
 

@@ -58,7 +58,7 @@ def resample(stream: Stream, time: np.ndarray, longest_step: float = np.inf) -> 
     if stream.time is time:
         return stream.values
     result = np.empty((len(time), stream.values.shape[1]), np.float32)
-    reach = np.inf if np.isinf(longest_step) else 1.5 * np.nan_to_num(usual_step(stream.time))
+    reach = np.inf if np.isinf(longest_step) else 0.95 * np.nan_to_num(usual_step(stream.time))
     for start in range(0, len(time), _CHUNK):
         part, out = time[start : start + _CHUNK], result[start : start + _CHUNK]
         first, last = np.searchsorted(stream.time, part[[0, -1]])

@@ -7,7 +7,7 @@ import numpy as np
 
 from imunet.errors import InputError
 from imunet.io.clock import median
-from imunet.io.evidence import Evidence, fit, quantile, second_means
+from imunet.io.evidence import FASTEST_REVERSE, TURNING, Evidence, fit, quantile, second_means
 from imunet.io.recording import GRAVITY
 from imunet.io.units import UNITS
 
@@ -15,7 +15,6 @@ _CLEAR = 0.7  # a correlation that chance does not reach
 _CERTAIN = 0.88  # one at which the slope is precise too
 _FASTEST_CAR = 70.0  # m/s
 _PITCH_GAIN = 1.1  # a car pitches as it speeds up or brakes, which adds gravity to the reading
-_TURNING = 0.12  # rad/s
 
 
 class Scale(NamedTuple):
@@ -78,7 +77,7 @@ def gyro_scale(evidence: Evidence, declared: str | None, is_counts: bool) -> Sca
     tilt_rates = evidence.tilt_rates[level]
     swing = np.linalg.norm(tilt_rates - [median(column) for column in tilt_rates.T], axis=1)
     if declared == "deg/s":
-        turning = yaw > _TURNING
+        turning = yaw > TURNING
         if (
             turning.sum() >= 4
             and quantile(yaw, 0.99) < 1.5
@@ -129,35 +128,37 @@ def speed_scale(
     if measured is None:
         top = np.nanmax(speed) * UNITS["speed"][expected][0] if expected else np.inf
         return known_scale("speed", expected) if expected and top < 1.5 * _FASTEST_CAR else None
-    size, slack, why = measured
+    size, is_precise, why = measured
     errors = {unit: abs(log2(size / value)) for unit, (value, _) in UNITS["speed"].items()}
-    if expected and errors[expected] < slack:
+    if expected and errors[expected] < (0.6 if is_precise else 1.1):
         return known_scale("speed", expected)
     if positions is None:  # only they are precise enough to tell knots from mph
         del errors["knots"]
+    if expected and not is_precise:  # a phone's gravity filter can halve the force, which would pass for mph
+        del errors["mph"]
     unit = min(errors, key=lambda name: errors[name])
     return known_scale("speed", unit, why) if errors[unit] < 0.33 else None
 
 
 def _measured_speed_unit(
     evidence: Evidence, speed: np.ndarray, positions: np.ndarray | None
-) -> tuple[float, float, str] | None:
-    """The size of the unit of (W,) speed, the octaves by which that may be out, and the evidence."""
+) -> tuple[float, bool, str] | None:
+    """The size of the unit of (W,) speed, whether that is precise, and the evidence."""
     if positions is not None:
         over_ground = evidence.track(positions)[0]
         moving = (over_ground > 2) & np.isfinite(speed)
         if moving.sum() >= 5:
-            return median(over_ground[moving] / np.maximum(speed[moving], 1e-3)), 0.5, "that fits the positions"
-    turning = (np.abs(evidence.yaw) > _TURNING) & np.isfinite(speed)
+            return median(over_ground[moving] / np.maximum(speed[moving], 1e-3)), True, "that fits the positions"
+    turning = (np.abs(evidence.yaw) > TURNING) & np.isfinite(speed)
     if turning.sum() >= 4:
-        cornering = fit(speed * evidence.yaw, evidence.horizontal)
-        if cornering.correlation > _CLEAR:
-            return cornering.size, 0.6, "that fits the force in turns"
+        left = fit(speed * evidence.yaw, evidence.horizontal)
+        if left.correlation > _CLEAR:
+            return left.size, left.correlation > _CERTAIN, "that fits the force in turns"
         if not speed[turning].any() and evidence.cornering().correlation > _CLEAR:
-            return np.inf, 0, "it stays at zero"
-    speeding_up = evidence.speeding_up(speed)
-    if speeding_up.correlation > 0.8:
-        return speeding_up.size / _PITCH_GAIN, 0.8, "that fits the accelerometer"
+            return np.inf, True, "it stays at zero"
+    forward = evidence.speeding_up(speed)
+    if forward.correlation > 0.8:
+        return forward.size / _PITCH_GAIN, forward.correlation > 0.95, "that fits the accelerometer"
     return None
 
 
@@ -170,9 +171,9 @@ def gyro_range_factor(evidence: Evidence, speed: np.ndarray | None, positions: n
     if positions is not None:
         yaw = evidence.track(positions)[1]
         heading = fit(yaw, evidence.yaw[:, None])
-        if heading.correlation > _CERTAIN and np.count_nonzero(np.abs(yaw) > _TURNING) >= 4:
+        if heading.correlation > _CERTAIN and np.count_nonzero(np.abs(yaw) > TURNING) >= 4:
             factors.append(1 / heading.size)
-    if speed is not None and np.count_nonzero(np.abs(evidence.yaw) > _TURNING) >= 10:
+    if speed is not None and np.count_nonzero(np.abs(evidence.yaw) > TURNING) >= 10:
         seconds = evidence.means(speed)
         left, forward = fit(seconds * evidence.yaw, evidence.horizontal), evidence.speeding_up(seconds)
         if left.correlation > _CERTAIN and forward.correlation > _CLEAR and 0.85 < forward.size < 1.4:
@@ -193,10 +194,11 @@ def reversed_sensors(evidence: Evidence, speed: np.ndarray | None, positions: np
         over_ground, yaw = evidence.track(positions)
         seconds = over_ground if seconds is None else seconds
         heading = fit(yaw, evidence.yaw[:, None])
-        if heading.correlation > _CLEAR and 0.4 < heading.size < 2.5 and np.sum(np.abs(yaw) > _TURNING / 2) >= 3:
+        if heading.correlation > _CLEAR and 0.4 < heading.size < 2.5 and np.sum(np.abs(yaw) > TURNING / 2) >= 3:
             turns_agree = bool(heading.slope[0] > 0)
-    if seconds is not None and np.count_nonzero(np.abs(evidence.yaw) > _TURNING) >= 4:
-        left, forward = fit(seconds * evidence.yaw, evidence.horizontal), evidence.speeding_up(seconds)
+    if seconds is not None and np.count_nonzero((np.abs(evidence.yaw) > TURNING) & (seconds > FASTEST_REVERSE)) >= 4:
+        left = fit(np.where(seconds > FASTEST_REVERSE, seconds * evidence.yaw, np.nan), evidence.horizontal)
+        forward = evidence.speeding_up(seconds)
         if left.correlation > _CLEAR and forward.correlation > 0.6:
             cosine = np.cross(left.slope, evidence.up) @ forward.slope / (left.size * forward.size)
             forward_agrees = bool(cosine > 0) if abs(cosine) > 0.8 else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from imunet.errors import InputError
 from imunet.io.clock import usual_step
-from imunet.io.evidence import Evidence
+from imunet.io.evidence import FASTEST_REVERSE, TURNING, Evidence
 from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
 from imunet.vocabulary import check_mount, mount_matrix
 
@@ -64,7 +64,8 @@ def _upright(recording: Recording, gyro: np.ndarray, mount: str, axes: np.ndarra
     """Hold the log against the declared (3, 3) axes: up reads +g, and a left turn pulls to the left."""
     evidence = Evidence(recording.time, recording.accel, gyro)
     cornering = evidence.cornering()
-    has_turns = mount != "earth" and cornering.correlation > 0.8 and np.sum(np.abs(evidence.yaw) > 0.12) >= 4
+    is_clear = mount != "earth" and cornering.correlation > 0.8 and cornering.size > FASTEST_REVERSE
+    has_turns = is_clear and np.count_nonzero(np.abs(evidence.yaw) > TURNING) >= 4
     leftness = cornering.slope @ axes[1] / cornering.size if has_turns else 0.0
     if evidence.up @ axes[2] < -0.7:
         # Negation leaves yaw × acceleration, and so left, where it was. A sensor that is upside down has it reversed.

@@ -162,3 +162,14 @@ def test_lateral_and_longitudinal_columns_are_no_positions(drive):
     recording = read_log(drive.columns("speed", lat=drive.accel[:, 1], long=drive.accel[:, 0]))
     assert recording.positions is None
     np.testing.assert_allclose(recording.speed, drive.speed, rtol=1e-6)
+
+
+def test_simulated_drives_pass_unchanged():
+    """These have poor sensors, gravity filters, handling and reversing."""
+    from imunet.simulate import SCENARIOS, simulate_drive
+
+    for seed, scenario in enumerate(SCENARIOS.values()):
+        drive = simulate_drive(120, seed, scenario).recording
+        recording = read_log(np.c_[drive.time, drive.accel, drive.gyro, drive.speed])
+        np.testing.assert_array_equal(np.c_[recording.accel, recording.gyro], np.c_[drive.accel, drive.gyro])
+        assert recording.speed is None or (recording.speed == drive.speed).all()

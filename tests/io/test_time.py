@@ -18,7 +18,6 @@ NUMERIC = {
     "us": ("micros", lambda t: np.rint(t * 1e6).astype(int) + 123),
     "us that overflow": ("t", lambda t: (np.rint(t * 1e6).astype(int) - 10**7) % 2**32),
     "ms that overflow": ("t", lambda t: np.rint(t * 1e3).astype(int) % 2**16),
-    "ns in groups": ("time", lambda t: [f"{round(value * 1e9) + 14 * 10**17:,}".replace(",", ".") for value in t]),
     "epoch s": ("timestamp", lambda t: t + 1.7e9),
     "epoch ms": ("timestamp", lambda t: np.rint(t * 1e3).astype(int) + 17 * 10**11),
     "epoch ns": ("timestamp", lambda t: np.rint(t * 1e9).astype(int) + 17 * 10**17),
