@@ -17,8 +17,8 @@ from imunet.cli.severity import add_aggressive_option
 from imunet.cli.summary import long_summary, short_summary
 from imunet.errors import InputError
 from imunet.io import Recording, find_logs, read_log
-from imunet.io.folders import claim_folder, log_identity, owner
-from imunet.io.results import RESULT_FILES, Result, write_result
+from imunet.io.folders import claim_folder
+from imunet.io.results import Result, write_result
 from imunet.report.fleet import has_fleet, is_fleet_file, write_fleet
 from imunet.report.wording import counted
 from imunet.vocabulary import check_mount
@@ -36,17 +36,14 @@ def run(command: str, argv: list[str]) -> int:
     """Recognise every log. Returns 1 if any failed, and 0 otherwise."""
     args = _parser(command).parse_args(argv)
     args.mount = check_mount(args.mount)
-    logs, failures = _gather(args.logs)
+    logs, failures = _gather(args.logs, args.out)
     total = len(logs) + len(failures)
     describe = long_summary if total == 1 else short_summary
-    if logs:
-        _check_out(args.out)
+    _check_out(args.out)
 
     with Progress(len(logs)) as progress:
         for path, reason in failures.items():
             progress.say(f"imunet {command}: {path}: {reason}", error=True)
-        if not logs:
-            return 1
         with _recognizing(logs, args, progress) as outcomes:
             # Folders are claimed here, in order, so that their names do not depend on which thread is first.
             for log, outcome in zip(logs, outcomes, strict=True):
@@ -100,25 +97,14 @@ def _job_count(text: str) -> int:
     return int(text)
 
 
-def _gather(paths: list[Path]) -> tuple[list[Path], dict[Path, str]]:
-    """Each log once, and why some of `paths` gave none. Earlier results inside a folder of logs are not logs."""
-    logs: dict[Path, Path] = {}
-    failures = {}
-    for path in paths:
-        try:
-            found = [log for log in find_logs([path]) if log == path or not _is_output(log)]
-        except (InputError, OSError) as error:
-            failures[path] = _reason(error, path)
-            continue
-        if not found:
-            failures[path] = "no logs in this folder"
-        for log in found:
-            logs.setdefault(log_identity(log), log)
-    return list(logs.values()), failures
-
-
-def _is_output(path: Path) -> bool:
-    return bool(owner(path) or (path.name in RESULT_FILES and owner(path.parent)) or is_fleet_file(path))
+def _gather(paths: list[Path], out: Path) -> tuple[list[Path], dict[Path, str]]:
+    """The logs, and as failures the folders that were named and hold none, such as a card that is not mounted."""
+    logs = [log for log in find_logs(paths) if not is_fleet_file(log)]
+    if not logs:
+        raise InputError(f"no logs were found in {paths[0]}")
+    used = {place for log in logs for path in (log, log.resolve()) for place in (path, *path.parents)} | {out.resolve()}
+    empty = [path for path in paths if path.is_dir() and used.isdisjoint((path, path.resolve()))]
+    return logs, dict.fromkeys(empty, "no logs were found in this folder")
 
 
 def _check_out(out: Path) -> None:

@@ -14,7 +14,6 @@ from imunet.io.atomic import atomic_path
 from imunet.io.spreadsheet import csv_text
 
 STATES_FILE, EVENTS_FILE, SUMMARY_FILE, REPORT_FILE = "states.csv", "events.csv", "summary.json", "report.html"
-RESULT_FILES = (STATES_FILE, EVENTS_FILE, SUMMARY_FILE, REPORT_FILE)
 DECIMALS = {"start": 6, "end": 6, "confidence": 4, "peak_g": 3, "heading_change_deg": 1}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     """A table as CSV. `None` and NaN are blank; text that would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in (header, *rows))

@@ -182,3 +182,12 @@ def test_a_terminal_gets_a_bar_and_names_stay_text(place, monkeypatch):
     assert recognize(".") == 0
     text = terminal.getvalue()
     assert "2/2" in text and "[bold]a\\x1b[2J.csv: 2 min" in text and "\x1b[2J" not in text
+
+
+def test_a_shell_pattern_may_take_in_labels_but_an_empty_folder_fails(place, tmp_path, capsys):
+    place("a.csv")
+    (tmp_path / "a.labels.csv").write_text("start,end,label\n0,5,brake\n")
+    (tmp_path / "card").mkdir()
+    assert recognize("a.csv", "a.labels.csv") == 0
+    assert recognize("a.csv", "a.labels.csv", "card", "out") == 1
+    assert capsys.readouterr().err == "imunet recognize: card: no logs were found in this folder\n"
