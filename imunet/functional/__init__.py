@@ -1,3 +1,6 @@
 """Kalman, HMM and kernel maths on tensors."""
-from imunet.functional.hmm import hmm_filter, hmm_smooth, viterbi
+from imunet.functional.hmm import hmm_expectations, hmm_filter, hmm_smooth, viterbi
+from imunet.functional.hmm_fixed_lag import fixed_lag_viterbi
 from imunet.functional.kernels import Kernel, kernel_matrix, kernel_sum
+from imunet.functional.kalman import kalman_filter, kalman_smooth
+from imunet.functional.recurrence import running_sum

@@ -1,3 +1,5 @@
 """Differentiable modules."""
-from imunet.nn.hmm import HMM
+from imunet.nn.emissions import CategoricalEmissions, GaussianEmissions
+from imunet.nn.hmm import HMM, HMMStatistics
 from imunet.nn.svm import KernelSVM
+from imunet.nn.kalman import KalmanFilter
