@@ -40,7 +40,7 @@ def median(values: np.ndarray) -> float:
 def usual_step(stamps: np.ndarray) -> float:
     """The mean step between rows, without gaps and jumps. Rows that share a stamp count."""
     steps = np.abs(sampled(stamps[1:]) - sampled(stamps[:-1]))
-    moving = steps[steps > 0]
+    moving = steps[steps > 1e-12]
     return float(steps[steps <= 5 * median(moving)].mean()) if len(moving) else np.nan
 
 
@@ -110,12 +110,14 @@ def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: 
     `values` (each (N, C)) tell a repeated row from a new sample. Every repair is added to `notes`.
     """
     steps = np.diff(time)
-    if len(steps) == 0 or (steps.min() > 0 and steps.max() < 10):
+    if len(steps) == 0 or (steps.min() > 1e-8 and steps.max() < 10):
         return Clock(time, None)
     rows = np.arange(len(time), dtype=np.int32)
     if np.count_nonzero(steps < 0) > 9 * np.count_nonzero(steps > 0):
         notes.append("The rows run from newest to oldest, and were reversed.")
         rows, time = rows[::-1], time[::-1]
+    if ((steps != 0) & (np.abs(steps) <= 1e-8)).any():  # stamps that differ only by rounding error are the same
+        time = time.round(8)
     del steps
     tame = _tame(time)
     if not tame.all():
@@ -128,7 +130,10 @@ def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: 
         rows, time = rows[order], time[order]
         del order
     if (time[1:] == time[:-1]).any():
-        return _parted(time, rows, [] if continuous else values, notes)
+        time, rows = _parted(time, rows, [] if continuous else values, notes)
+        distinct = np.r_[True, time[1:] > time[:-1]]  # absurdly large stamps are too coarse to part
+        if not distinct.all():
+            time, rows = time[distinct], rows[distinct]
     return Clock(time, rows)
 
 
@@ -195,7 +200,9 @@ def _same(values: list[np.ndarray], rows: np.ndarray, others: np.ndarray) -> np.
     return same
 
 
-def _parted(time: np.ndarray, rows: np.ndarray, values: list[np.ndarray], notes: list[str]) -> Clock:
+def _parted(
+    time: np.ndarray, rows: np.ndarray, values: list[np.ndarray], notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
     """Drop copies of a row. Spread other rows that share a stamp, from a coarse clock or a batch, up to the next."""
     shared = np.flatnonzero(time[1:] == time[:-1]) + 1
     ticks = np.diff(time)
@@ -211,7 +218,7 @@ def _parted(time: np.ndarray, rows: np.ndarray, values: list[np.ndarray], notes:
         time, rows = np.delete(time, copies), np.delete(rows, copies)
         shared = np.flatnonzero(time[1:] == time[:-1]) + 1
     if len(shared) == 0:
-        return Clock(time, rows)
+        return time, rows
     notes.append(f"Spread {len(shared):,} samples that shared a time stamp evenly up to the next.")
     step = usual_step(time)
     is_second = np.diff(shared, prepend=-2) > 1
@@ -227,4 +234,4 @@ def _parted(time: np.ndarray, rows: np.ndarray, values: list[np.ndarray], notes:
         time[0] = max(time[0], time[1] - step)
     places = shared - np.repeat(firsts, counts - 1)
     time[shared] += places * np.repeat(spacing, counts - 1)
-    return Clock(time, rows)
+    return time, rows

@@ -39,8 +39,11 @@ def file_sheets(file: File, options: ReadOptions) -> list[Sheet]:
     if is_json(file):
         return _readable(json_files(file), named, "JSON")
     if file.head.startswith((b"#", b"\xef\xbb\xbf#")) and b"elapsedRealtimeNanos" in file.head:
-        records = [_gnss_file(file, match[1], match[0]) for match in _GNSS_RECORDS.finditer(file.head)]
-        if records:
+        start = next(file.blocks(4 * BLOCK_BYTES))  # the header declares sensors that never report; a fix can be late
+        declared = [
+            match for match in _GNSS_RECORDS.finditer(file.head) if match[1] == b"Fix" or b"\n" + match[1] in start
+        ]
+        if records := [_gnss_file(file, match[1], match[0]) for match in declared]:
             return _readable(records, named, "GnssLogger")
     if file.head[257:262] == b"ustar" or file.head.startswith((ZIP_MAGIC, b"7z\xbc\xaf", b"Rar!")):
         raise InputError("only zip archives are read, and not one inside another; unpack it")
@@ -160,7 +163,7 @@ def _gnss_file(file: File, kind: bytes, header: bytes) -> File:
     def pieces() -> Iterator[bytes]:
         yield header
         for block in whole_lines(file.blocks()):
-            if block.endswith(b"\n") and kind in block and (found := records.findall(b"\n" + block)):
+            if block.endswith(b"\n") and (found := records.findall(b"\n" + block)):
                 yield b"\n" + b"\n".join(found)
         yield b"\n"
 
@@ -178,10 +181,17 @@ def memory_sheet(log: Any) -> Sheet:
     elif isinstance(log, Mapping):
         table = _table([(str(name), column) for name, column in log.items()])
     elif isinstance(log, Sequence) or hasattr(log, "__array__"):
-        table = _table(_array_columns(np.asarray(log)))
+        table = _table(_array_columns(_as_array(log)))
     else:
         raise InputError(f"a log is a path, a table, a mapping of columns or an array, not {type(log).__name__}")
     return arrow_sheet("log", "table", table.column_names, partial(table.to_batches, BATCH_ROWS))
+
+
+def _as_array(values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError("the rows differ in length") from None
 
 
 def _array_columns(array: np.ndarray) -> list[tuple[str, Any]]:
@@ -199,7 +209,7 @@ def _table(named: list[tuple[str, Any]]) -> pa.Table:
     """Columns as a table. An (N, 3) array gives three."""
     names, columns = [], []
     for name, column in named:
-        values = np.asarray(column)
+        values = _as_array(column)
         is_vector = values.ndim == 2 and values.shape[1] == 3
         if values.ndim != 1 and not is_vector:
             continue

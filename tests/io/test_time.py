@@ -181,3 +181,10 @@ def test_time_counts_from_the_top_of_the_log_when_a_sensor_starts_late(drive):
 def test_a_gap_of_forty_seconds_is_no_change_of_minute(drive):
     drive.time += 40 * (drive.time >= 60)
     drive.check(read_log(drive.columns()))
+
+
+def test_stamps_that_differ_by_rounding_error_are_repeats(drive):
+    log = reordered(drive, np.repeat(np.arange(len(drive.time)), 2))
+    log["time"] -= 30
+    log["time"][1::2] += 1e-14
+    drive.check(read_log(log))
