@@ -1,49 +1,191 @@
 """A hidden Markov model with learnable transitions."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
-from imunet.functional.hmm import HMMPosterior, Lengths, ViterbiPath, hmm_filter, hmm_smooth, viterbi
+from imunet.functional.hmm import (
+    HMMPosterior,
+    Lengths,
+    ViterbiPath,
+    checked_lengths,
+    hmm_expectations,
+    hmm_filter,
+    hmm_smooth,
+    viterbi,
+)
+from imunet.functional.hmm_fixed_lag import FixedLagPath, fixed_lag_viterbi
+from imunet.nn.emissions import Emissions, store_log_frequencies
 from imunet.ops.hmm import count_transitions
+from imunet.ops.reference.hmm import within
+
+
+@dataclass(frozen=True)
+class HMMStatistics:
+    """What EM needs from some data, in float64. Those of several batches add up, with `+` or `sum`."""
+
+    first: Tensor
+    """(K,): the expected number of sequences that start in each state."""
+    transitions: Tensor
+    """(from K, to K): the expected number of each transition."""
+    emissions: Tensor
+    """The emission model's own sums; empty if it has none."""
+    log_likelihood: Tensor
+    """Of the data and its labels, in nats, under the parameters at the time."""
+    steps: Tensor
+
+    def __add__(self, other: "HMMStatistics") -> "HMMStatistics":
+        return HMMStatistics(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def __radd__(self, zero: int) -> "HMMStatistics":
+        return self if zero == 0 else NotImplemented
 
 
 class HMM(nn.Module):
+    """A hidden Markov model over K = `num_states` states, trainable by gradient or by EM.
+
+    Args:
+        emissions: a module from observations `x` (batch, time, ...) to log-likelihoods (batch, time, K). With None,
+            `x` is the log-likelihoods. EM fits it too if it is an `Emissions`.
+        allowed: (from K, to K) booleans. The other transitions have probability 0 whatever is learned.
+
+    `lengths` is (batch,) or None throughout, and `imunet.functional` describes the results.
+    """
+
     allowed: Tensor
 
     def __init__(self, num_states: int, emissions: nn.Module | None = None, allowed: Tensor | None = None) -> None:
         super().__init__()
-        self.num_states, self.emissions = num_states, emissions
         shape = (num_states, num_states)
-        self.register_buffer("allowed", torch.ones(shape, dtype=torch.bool) if allowed is None else allowed.clone())
+        allowed = torch.ones(shape, dtype=torch.bool) if allowed is None else torch.as_tensor(allowed) != 0
+        if allowed.shape != shape:
+            raise ValueError(f"allowed must be {shape}, not {tuple(allowed.shape)}")
+        if dead_ends := (~allowed.any(1)).nonzero()[:, 0].tolist():
+            raise ValueError(f"allowed leaves state {dead_ends[0]} nowhere to go; let it at least follow itself")
+        if isinstance(emissions, Emissions) and emissions.num_states != num_states:
+            raise ValueError(f"the emissions have {emissions.num_states} states, not {num_states}")
+        self.num_states, self.emissions = num_states, emissions
+        self.register_buffer("allowed", allowed)
         self.transition_logits = nn.Parameter(torch.zeros(shape))
         self.initial_logits = nn.Parameter(torch.zeros(num_states))
 
     @property
     def transition(self) -> Tensor:
+        """(from K, to K) probabilities."""
         return self.transition_logits.masked_fill(~self.allowed, -torch.inf).softmax(1)
 
     @property
     def initial(self) -> Tensor:
+        """(K,) probabilities."""
         return self.initial_logits.softmax(0)
 
-    def log_likelihoods(self, x: Tensor) -> Tensor:
-        return x if self.emissions is None else self.emissions(x)
+    def _without_padding(self, x: Tensor, lengths: Lengths) -> Tensor:
+        """Padding may hold anything, so the emissions see it as missing."""
+        if lengths is None or not isinstance(self.emissions, Emissions):
+            return x
+        valid = within(checked_lengths(lengths, x), x.shape[1])
+        signed = x if x.is_floating_point() else x.long()
+        return torch.where(valid.view(*valid.shape, *[1] * (x.ndim - 2)), signed, self.emissions.missing)
+
+    def log_likelihoods(self, x: Tensor, lengths: Lengths = None) -> Tensor:
+        """(batch, time, K), in nats."""
+        return x if self.emissions is None else self.emissions(self._without_padding(x, lengths))
 
     def filter(self, x: Tensor, lengths: Lengths = None, initial: Tensor | None = None) -> HMMPosterior:
-        return hmm_filter(self.log_likelihoods(x), self.transition, self.initial if initial is None else initial, lengths)
+        """p(state t | steps up to t). A stream goes on from `initial = probs[:, -1] @ self.transition`."""
+        initial = self.initial if initial is None else initial
+        return hmm_filter(self.log_likelihoods(x, lengths), self.transition, initial, lengths)
+
+    def forward(self, x: Tensor, lengths: Lengths = None, initial: Tensor | None = None) -> HMMPosterior:
+        """The same as `filter`."""
+        return self.filter(x, lengths, initial)
 
     def smooth(self, x: Tensor, lengths: Lengths = None) -> HMMPosterior:
-        return hmm_smooth(self.log_likelihoods(x), self.transition, self.initial, lengths)
+        """p(state t | all steps)."""
+        return hmm_smooth(self.log_likelihoods(x, lengths), self.transition, self.initial, lengths)
 
     def viterbi(self, x: Tensor, lengths: Lengths = None) -> ViterbiPath:
-        return viterbi(self.log_likelihoods(x), self.transition, self.initial, lengths)
+        """The most probable path."""
+        return viterbi(self.log_likelihoods(x, lengths), self.transition, self.initial, lengths)
+
+    def fixed_lag_viterbi(self, x: Tensor, lag: int, state: Tensor | None = None) -> FixedLagPath:
+        """The path of a stream, decided `lag` steps late."""
+        return fixed_lag_viterbi(self.log_likelihoods(x), self.transition, self.initial, lag, state)
+
+    def _checked_labels(self, labels: Tensor, batch_first: Tensor, lengths: Lengths) -> Tensor:
+        """int64, and -1 past the lengths."""
+        if labels.ndim != 2 or labels.shape != batch_first.shape[:2] or labels.is_floating_point():
+            raise ValueError(f"labels must be integers (batch, time), not {labels.dtype} {tuple(labels.shape)}")
+        labels = labels.to(batch_first.device, torch.int64)
+        labels = labels.masked_fill(~within(checked_lengths(lengths, labels), labels.shape[1]), -1)
+        if ((labels < -1) | (labels >= self.num_states)).any():
+            raise ValueError(f"labels must be states from 0 to {self.num_states - 1}, or -1 for unknown")
+        return labels
+
+    @torch.no_grad()
+    def statistics(self, x: Tensor, lengths: Lengths = None, labels: Tensor | None = None) -> HMMStatistics:
+        """The E step on one batch. `labels` (batch, time) fixes the states that are known, and is -1 elsewhere."""
+        x = self._without_padding(x, lengths)
+        scores = self.log_likelihoods(x)
+        if labels is not None:
+            known = self._checked_labels(labels, x, lengths)[..., None]
+            others = (known >= 0) & (known != torch.arange(self.num_states, device=x.device))
+            scores = scores.masked_fill(others, -torch.inf)
+        probs, transitions, log_likelihood = hmm_expectations(scores, self.transition, self.initial, lengths)
+        emitted = self.emissions.statistics(x, probs) if isinstance(self.emissions, Emissions) else probs.new_zeros(0)
+        first, steps = probs[:, :1].double().sum((0, 1)), checked_lengths(lengths, x).sum()
+        return HMMStatistics(first, transitions.double(), emitted, log_likelihood.double().sum(), steps)
+
+    def _store_counts(self, first: Tensor, transitions: Tensor, pseudo_count: float) -> None:
+        if pseudo_count < 0:
+            raise ValueError(f"pseudo_count must be 0 or more, not {pseudo_count}")
+        store_log_frequencies(self.initial_logits, first + pseudo_count)
+        store_log_frequencies(self.transition_logits, (transitions + pseudo_count) * self.allowed)
+
+    @torch.no_grad()
+    def maximize(self, statistics: HMMStatistics, pseudo_count: float = 1.0) -> None:
+        """The M step. `pseudo_count` is added to the count of every allowed transition, first state and symbol."""
+        if statistics.log_likelihood.isneginf():
+            raise ValueError("a sequence is impossible under the model: do its labels take a forbidden transition?")
+        if not statistics.log_likelihood.isfinite():
+            raise ValueError("the log-likelihood is not a number: the data or the parameters hold NaN or infinity")
+        self._store_counts(statistics.first, statistics.transitions, pseudo_count)
+        if isinstance(self.emissions, Emissions):
+            self.emissions.maximize(statistics.emissions, pseudo_count)
+
+    def fit(
+        self,
+        x: Tensor,
+        lengths: Lengths = None,
+        labels: Tensor | None = None,
+        iterations: int = 100,
+        tolerance: float = 1e-6,
+        pseudo_count: float = 1.0,
+    ) -> list[float]:
+        """Baum–Welch, from the present parameters. Gives the log-likelihood before each update.
+
+        It stops early once that changes by less than `tolerance` nats a step. `labels` is as in `statistics`.
+        """
+        if isinstance(self.emissions, Emissions):
+            known = None if labels is None else self._checked_labels(labels, x, lengths)
+            self.emissions.initialize(self._without_padding(x, lengths), known)
+        history: list[float] = []
+        for _ in range(iterations):
+            statistics = self.statistics(x, lengths, labels)
+            self.maximize(statistics, pseudo_count)
+            history.append(float(statistics.log_likelihood))
+            if len(history) > 1 and abs(history[-1] - history[-2]) < tolerance * int(statistics.steps):
+                break
+        return history
 
     @torch.no_grad()
     def fit_labels(self, paths: Tensor, lengths: Lengths = None, pseudo_count: float = 1.0) -> "HMM":
-        if lengths is not None:
-            paths = paths.masked_fill(torch.arange(paths.shape[1]) >= torch.as_tensor(lengths)[:, None], -1)
-        counts = count_transitions(paths.long(), torch.ones(len(paths), dtype=torch.float64), self.num_states)
-        self.transition_logits.copy_((counts + pseudo_count).log().log_softmax(1))
-        first = paths[:, 0].long()
-        self.initial_logits.copy_((first[first >= 0].bincount(minlength=self.num_states) + pseudo_count).log())
+        """Set the initial and transition probabilities by counting in `paths` (batch, time).
+
+        Steps to or from -1, which is unknown, and forbidden steps are not counted. `fit` also fits the emissions.
+        """
+        paths = self._checked_labels(paths, paths, lengths).to(self.allowed.device)
+        first = paths[:, :1][paths[:, :1] >= 0].bincount(minlength=self.num_states).double()
+        self._store_counts(first, count_transitions(paths, first.new_ones(len(paths)), self.num_states), pseudo_count)
         return self

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from imunet.ops.cpu.hmm_max import keeps_pointers, side_by_side, viterbi_scan
+from imunet.ops.cpu.hmm_max import best_scores_scan, keeps_pointers, side_by_side, viterbi_scan
 from imunet.ops.cpu.hmm_rows import padded_width
 from imunet.ops.cpu.hmm_sum import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
 from imunet.ops.cpu.runtime import run_split
@@ -17,18 +17,13 @@ from imunet.ops.cpu.staging import staged
 THREADED_FROM = 100_000  # numbers in the input; below this, waking a thread costs more than it saves
 
 
+def _array(x: Tensor) -> np.ndarray:
+    return x.contiguous().numpy(force=True)
+
+
 def _arrays(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> list[np.ndarray]:
-    """The kernels trust their arguments, so this is where they are checked."""
-    arrays = [x.contiguous().numpy(force=True) for x in (log_likelihoods, transition, initial, lengths)]
-    batch, steps, states = log_likelihoods.shape
-    real = log_likelihoods.dtype
-    if (transition.shape, initial.shape, lengths.shape) != ((states, states), (batch, states), (batch,)):
-        raise ValueError("transition, initial and lengths must be (K, K), (batch, K) and (batch,)")
-    if (transition.dtype, initial.dtype, lengths.dtype) != (real, real, torch.int64) or real.itemsize < 4:
-        raise ValueError("the model and its input must be all float32 or all float64, and lengths int64")
-    if batch and arrays[3].view(np.uint64).max() > steps:
-        raise ValueError(f"lengths must be from 0 to the {steps} steps given")
-    if batch and min(arrays[1].min(), arrays[2].min()) < 0:
+    arrays = [_array(x) for x in (log_likelihoods, transition, initial, lengths.clamp(0, log_likelihoods.shape[1]))]
+    if len(initial) and min(arrays[1].min(), arrays[2].min()) < 0:
         raise ValueError("transition and initial must be probabilities, not logarithms: one has a negative entry")
     return arrays
 
@@ -73,7 +68,7 @@ def _share(work: Callable[[np.ndarray], None], chosen: np.ndarray, lengths: np.n
 
 def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) -> tuple[Tensor, ...]:
     log_likelihoods, transition, initial, lengths = _arrays(*model)
-    seeds, sources = (None if x is None else x.to(model[0].dtype).contiguous().numpy(force=True) for x in extra)
+    seeds, sources = (None if x is None else _array(x) for x in extra)
     batch, steps, states = log_likelihoods.shape
     dtype, width = log_likelihoods.dtype, padded_width(states, log_likelihoods.itemsize)
     output, totals = np.empty_like(log_likelihoods), np.empty(batch, dtype)
@@ -119,8 +114,6 @@ def hmm_smooth(*model: Tensor) -> tuple[Tensor, ...]:
 def hmm_adjoint(
     log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor, seed: Tensor, sources: Tensor | None
 ) -> tuple[Tensor, ...]:
-    if seed.shape != lengths.shape or (sources is not None and sources.shape != log_likelihoods.shape):
-        raise ValueError("seed must be (batch,) and sources (batch, time, K)")
     return _sum_product(ADJOINT, (log_likelihoods, transition, initial, lengths), seed, sources)
 
 
@@ -142,4 +135,20 @@ def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
         compiled(tables, share, log_likelihoods, log_initial, lengths, paths, totals, kept)
 
     _share(work, np.arange(batch), lengths, states)
-    return torch.from_numpy(paths), torch.from_numpy(totals)
+    if math.isnan(transition.sum()):  # the kernel's maximum drops it
+        totals[:] = math.nan
+    return torch.from_numpy(totals), torch.from_numpy(paths)
+
+
+def hmm_best_scores(log_likelihoods: Tensor, log_transition: Tensor, log_initial: Tensor) -> tuple[Tensor, Tensor]:
+    inputs, start = _array(log_likelihoods), _array(log_initial)
+    tables = _with_transpose(_array(log_transition), -np.inf)
+    batch, steps, states = inputs.shape
+    scores, origins = np.empty_like(inputs), np.empty(inputs.shape, np.int64)
+    compiled = staged(best_scores_scan, states, label=inputs.dtype.char)
+
+    def work(share: np.ndarray) -> None:
+        compiled(tables, share, inputs, start, scores, origins)
+
+    _share(work, np.arange(batch), np.full(batch, steps), states)
+    return torch.from_numpy(scores), torch.from_numpy(origins)

@@ -129,3 +129,23 @@ def viterbi_scan(
                 decoder.path.store(decoder.state.get())
             for t in loop(length, paths.shape[1]):
                 decoder.path[t].store(constant(I64, -1))
+
+
+def best_scores_scan(
+    states: int, tables: Array, chosen: Array, log_likelihoods: Array, log_initial: Array, scores: Array, origins: Array
+) -> None:
+    """It levels off at every step, so that cutting a stream into chunks changes no bit."""
+    rows = Rows(states, scores.element)
+    for position in loop(0, chosen.shape[0]):
+        index = chosen[position].load()
+        ahead = Variable(rows.load(log_initial[index], -math.inf))
+        for t in loop(0, scores.shape[1]):
+            row = ahead.get() + rows.load(log_likelihoods[index][t])
+            rows.store(scores[index][t], row)
+            levelled, origin = rows.spilled(row - maximum(rows.max(row), rows.lowest)), Variable(rows.full(0))
+            ahead.set(rows.full(-math.inf))
+            for state in loop(0, states):
+                term = levelled[state].load() + tables[0][state].load(rows.width)
+                origin.set(where(term > ahead.get(), state.to(rows.element), origin.get()))
+                ahead.set(maximum(ahead.get(), term))
+            rows.store(origins[index][t], origin.get().to(I32).to(I64))

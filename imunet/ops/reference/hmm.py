@@ -1,4 +1,7 @@
-"""HMM scans in plain torch, on logarithms. `imunet.ops.hmm` describes the arguments."""
+"""HMM scans in plain torch, on logarithms. `imunet.ops.hmm` describes the arguments, and holds the gradients.
+
+The scans' inputs are detached, because the ONNX exporter fails on many scans that could be differentiated.
+"""
 
 import torch
 from torch import Tensor
@@ -16,40 +19,53 @@ def _precise(x: Tensor) -> Tensor:
     return x if x.device.type == "mps" else x.double()
 
 
-def _softmax(scores: Tensor, dim: int) -> Tensor:
+def softmax_or_zeros(scores: Tensor, dim: int) -> Tensor:
     """Zeros where every score is -inf."""
     return scores.softmax(dim).masked_fill(scores.isneginf().all(dim, keepdim=True), 0)
 
 
-def _without_level(scores: Tensor, level: Tensor) -> Tensor:
-    return scores - level.masked_fill(level.isneginf(), 0)
+def _with_a_step(log_likelihoods: Tensor) -> Tensor:
+    """A scan needs one step, even if it is only padding."""
+    return torch.nn.functional.pad(_precise(log_likelihoods), (0, 0, 0, int(log_likelihoods.shape[1] == 0)))
 
 
-def _forward(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """log p(state t, step t | earlier steps), -inf past the end, and each sequence's log-likelihood."""
-    log_transition = _precise(transition).log()
+def joint_scores(log_likelihoods: Tensor, transition: Tensor, initial: Tensor) -> Tensor:
+    """log p(state t, step t | earlier steps), (batch, time, K). NaN after a step that no state explains.
+
+    This is the exported filter, so each operation counts. A fixed batch of one broadcasts without a reshape.
+    """
+    batch, _, states = log_likelihoods.shape
+    alone = isinstance(batch, int) and batch == 1
+    into = transition.detach().T.log().contiguous()
 
     def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         joint = carry[0] + inputs[0]
-        filtered = _without_level(joint, joint.logsumexp(1, keepdim=True))
-        return ((filtered[:, :, None] + log_transition).logsumexp(1),), (joint,)
+        filtered = joint.log_softmax(1)
+        return (((filtered if alone else filtered[:, None]) + into).logsumexp(-1),), (joint,)
 
-    (joint,) = scan(step, (_precise(initial).log(),), (_precise(log_likelihoods),))
+    start = initial.reshape(states) if alone else initial.expand(batch, states)
+    return scan(step, (start.detach().log().contiguous(),), (log_likelihoods.detach(),))[0]
+
+
+def _forward(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """`joint_scores`, but -inf past the end or an impossible step, and each sequence's log-likelihood."""
+    joint = joint_scores(_with_a_step(log_likelihoods), _precise(transition), _precise(initial))
     padding = ~within(lengths, joint.shape[1])
-    joint = joint.masked_fill(padding[..., None], -torch.inf)
-    return joint, joint.logsumexp(2).masked_fill(padding, 0).sum(1).to(log_likelihoods.dtype)
+    ended = padding | (joint.isneginf().all(2).cumsum(1) > 0)
+    joint = joint.masked_fill(ended[..., None], -torch.inf)[:, : log_likelihoods.shape[1]]
+    return joint, joint.logsumexp(2).masked_fill(padding[:, : joint.shape[1]], 0).sum(1).to(log_likelihoods.dtype)
 
 
 def _backward(joint: Tensor, transition: Tensor, lengths: Tensor, seed: Tensor, sources: Tensor | None) -> Tensors:
     log_transition = _precise(transition).log()
     last = torch.arange(joint.shape[1], device=joint.device) == lengths[:, None] - 1
-    injected = torch.where(last[..., None], seed[:, None, None] * _softmax(joint, 2), 0)
+    injected = torch.where(last[..., None], seed[:, None, None] * softmax_or_zeros(joint, 2), 0)
     if sources is not None:
         injected = injected + sources.masked_fill(~within(lengths, joint.shape[1])[..., None], 0)
     weights = torch.empty_like(joint)
-    later, counts = torch.zeros_like(joint[:, 0]), torch.zeros_like(log_transition)
+    later, counts = joint.new_zeros(joint.shape[::2]), torch.zeros_like(log_transition)
     for t in reversed(range(joint.shape[1])):
-        flow = _softmax(joint[:, t, :, None] + log_transition, 1) * later[:, None]
+        flow = softmax_or_zeros(joint[:, t, :, None] + log_transition, 1) * later[:, None]
         counts += flow.sum(0)
         weights[:, t] = later = injected[:, t] + flow.sum(2)
     return weights.to(transition.dtype), counts.to(transition.dtype)
@@ -57,7 +73,7 @@ def _backward(joint: Tensor, transition: Tensor, lengths: Tensor, seed: Tensor, 
 
 def hmm_filter(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> Tensors:
     joint, total = _forward(log_likelihoods, transition, initial, lengths)
-    return _softmax(joint, 2).to(total.dtype).contiguous(), total
+    return softmax_or_zeros(joint, 2).to(total.dtype).contiguous(), total
 
 
 def hmm_smooth(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> Tensors:
@@ -73,39 +89,39 @@ def hmm_adjoint(
     return weights.contiguous(), counts, total
 
 
-def hmm_viterbi(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> Tensors:
-    valid = within(lengths, log_likelihoods.shape[1])
-    path, log_prob = best_path(_precise(log_likelihoods), _precise(transition), _precise(initial), valid)
-    return path.contiguous(), log_prob.to(log_likelihoods.dtype)
+def best_step(scores: Tensor, log_transition: Tensor) -> Tensors:
+    """For each next state (batch, K): the best way there from `scores` less their maximum, and its origin."""
+    level = scores.amax(1, keepdim=True).clamp(min=torch.finfo(scores.dtype).min)
+    return tuple(((scores - level)[:, :, None] + log_transition).max(1))
 
 
-def best_scores(log_likelihoods: Tensor, log_transition: Tensor, log_initial: Tensor) -> Tensors:
-    """The max-product scan.
-
-    Gives the score of the best path into each state (batch, time, K), less the best score of the step before, and
-    the best state at step t to come from for each state at step t + 1 (batch, time, K).
-    """
+def hmm_best_scores(log_likelihoods: Tensor, log_transition: Tensor, log_initial: Tensor) -> Tensors:
+    log_transition = log_transition.detach()
 
     def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         scores = carry[0] + inputs[0]
-        level = scores.amax(1, keepdim=True).clamp(min=torch.finfo(scores.dtype).min)
-        ahead, origins = ((scores - level)[:, :, None] + log_transition).max(1)
+        ahead, origins = best_step(scores, log_transition)
         return (ahead,), (scores, origins)
 
-    return scan(step, (log_initial,), (log_likelihoods,))
+    return scan(step, (log_initial.detach().contiguous(),), (log_likelihoods.detach(),))
 
 
-def best_path(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, valid: Tensor) -> Tensors:
-    """Viterbi's path (batch, time) and its log-probability, in operators that export. `valid` is (batch, time)."""
-    scores, origins = best_scores(log_likelihoods, transition.log(), initial.log())
+def best_path(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> Tensors:
+    """`hmm_viterbi` in the input's own precision, which exports."""
+    scores, origins = hmm_best_scores(log_likelihoods, transition.log(), initial.log())
     levels, best = scores.max(2)
     # A sequence's last step takes its best state, whichever state follows.
-    followed = torch.cat([valid, torch.zeros_like(valid[:, :1])], 1)[:, 1:]
-    origins = torch.where(followed[..., None], origins, best[..., None])
+    origins = torch.where(within(lengths - 1, scores.shape[1])[..., None], origins, best[..., None])
 
     def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         state = inputs[0].gather(1, carry[0])
         return (state,), (state.clone(),)
 
-    (path,) = scan(step, (torch.zeros_like(origins[:, 0, :1]),), (origins.flip(1),))
-    return path.flip(1)[..., 0].masked_fill(~valid, -1), levels.masked_fill(~valid, 0).sum(1)
+    (path,) = scan(step, (lengths.new_zeros(lengths.shape[0], 1),), (origins.flip(1),))
+    valid = within(lengths, scores.shape[1])
+    return torch.where(valid, levels, 0).sum(1), torch.where(valid, path.flip(1)[..., 0], -1)
+
+
+def hmm_viterbi(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> Tensors:
+    log_prob, path = best_path(_with_a_step(log_likelihoods), _precise(transition), _precise(initial), lengths)
+    return log_prob.to(log_likelihoods.dtype), path[:, : log_likelihoods.shape[1]].contiguous()
