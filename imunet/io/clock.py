@@ -116,8 +116,6 @@ def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: 
     if np.count_nonzero(steps < 0) > 9 * np.count_nonzero(steps > 0):
         notes.append("The rows run from newest to oldest, and were reversed.")
         rows, time = rows[::-1], time[::-1]
-    if ((steps != 0) & (np.abs(steps) <= 1e-8)).any():  # stamps that differ only by rounding error are the same
-        time = time.round(8)
     del steps
     tame = _tame(time)
     if not tame.all():
@@ -129,7 +127,8 @@ def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: 
         order = np.argsort(time, kind="stable")
         rows, time = rows[order], time[order]
         del order
-    if (time[1:] == time[:-1]).any():
+    if (np.diff(time) <= 1e-8).any():  # stamps that differ only by rounding error are the same
+        time = time.round(8)
         time, rows = _parted(time, rows, [] if continuous else values, notes)
         distinct = np.r_[True, time[1:] > time[:-1]]  # absurdly large stamps are too coarse to part
         if not distinct.all():

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zipfile
@@ -89,7 +90,9 @@ class File:
 
     def read(self) -> bytes:
         """All of the content."""
-        return b"".join(self.blocks(limit=limits.MAX_LOADED_BYTES))
+        content = io.BytesIO()  # unlike a join, this never holds two copies
+        content.writelines(self.blocks(limit=limits.MAX_LOADED_BYTES))
+        return content.getvalue()
 
 
 def zip_files(archive: zipfile.ZipFile, limit: int = limits.MAX_BYTES) -> list[File]:

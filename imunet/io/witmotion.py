@@ -91,17 +91,19 @@ def _spliced(time: np.ndarray) -> np.ndarray:
 
 def _decode_packets(raw: np.ndarray) -> Samples:
     starts = _starts(raw, _PACKET_BYTES, _TIME, _LAST_KIND)
-    packets = _gather(raw, starts, _PACKET_BYTES)
-    sound = np.einsum("ij->i", packets[:, :10]) == packets[:, 10]  # the sum wraps at 256, as the checksum does
-    starts, kinds = starts[sound], packets[sound, 1]
-    del packets
+    starts = np.concatenate([_sound(raw, part) for part in np.array_split(starts, 1 + len(starts) // BATCH_ROWS)])
+    kinds = raw[1:][starts]
     skipped = max(0, len(raw) - _PACKET_BYTES * len(starts))
-    accel = starts[kinds == _ACCEL]
-    cycle = np.median(np.diff(accel)) if len(accel) > 1 else 1
-    has_gyro, timed = (2 * np.count_nonzero(kinds == kind) > len(accel) for kind in (_GYRO, _TIME))
-    for present, kind, offset in ((has_gyro, _GYRO, _PACKET_BYTES), (timed, _TIME, -_PACKET_BYTES)):
-        if present:  # a sample's packets must touch, or they may belong to different samples
-            accel = accel[np.isin(accel + offset, starts[kinds == kind], assume_unique=True)]
+    is_accel = kinds == _ACCEL
+    cycle = np.median(np.diff(starts[is_accel][:BATCH_ROWS])) if is_accel.sum() > 1 else 1
+    has_gyro, timed = (2 * np.count_nonzero(kinds == kind) > is_accel.sum() for kind in (_GYRO, _TIME))
+    touch = np.diff(starts) == _PACKET_BYTES  # packets that do not touch may belong to different samples
+    if has_gyro:
+        is_accel &= np.r_[touch & (kinds[1:] == _GYRO), False]
+    if timed:
+        is_accel &= np.r_[False, touch & (kinds[:-1] == _TIME)]
+    accel = starts[is_accel]
+    del starts, kinds, touch, is_accel
     offsets = (2, 2 + _PACKET_BYTES) if has_gyro else (2,)
     counts = np.hstack([_gather(raw, accel + offset, 6) for offset in offsets]).view("<i2")
     if timed:
@@ -111,9 +113,15 @@ def _decode_packets(raw: np.ndarray) -> Samples:
     return Samples(counts, numbers, False, skipped)
 
 
+def _sound(raw: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The packets whose checksum holds. The sum of bytes wraps at 256, as the checksum does."""
+    packets = _gather(raw, starts, _PACKET_BYTES)
+    return starts[np.einsum("ij->i", packets[:, :10]) == packets[:, 10]]
+
+
 def _starts(raw: np.ndarray, size: int, first_kind: int, last_kind: int) -> np.ndarray:
     """Where a header stands that has another header, or the end of the file, one frame on."""
-    found = [np.empty(0, np.intp)]
+    found = [np.empty(0, np.int32)]
     for offset in range(0, len(raw) - size + 1, BLOCK_BYTES):
         block = raw[offset : offset + BLOCK_BYTES + size + 1]
         if offset + len(block) == len(raw):
@@ -121,7 +129,7 @@ def _starts(raw: np.ndarray, size: int, first_kind: int, last_kind: int) -> np.n
         header = (block[:-1] == _START) & (block[1:] >= first_kind) & (block[1:] <= last_kind)
         if offset + len(block) > len(raw):
             header[-2] = block[-3] == _START  # a file may end one byte into a header
-        found.append(offset + np.flatnonzero((header[:-size] & header[size:])[:BLOCK_BYTES]))
+        found.append(offset + np.flatnonzero((header[:-size] & header[size:])[:BLOCK_BYTES]).astype(np.int32))
     return np.concatenate(found)
 
 
