@@ -54,15 +54,3 @@ def sharpness(scores: Tensor, labels: Tensor, class_weights: Tensor) -> float:
         expected = torch.linalg.vecdot((middle * scores).clamp_(min=-60).softmax(1), scores)
         low, high = (middle, high) if (wanted - expected) @ row_weights > 0 else (low, middle)
     return (low * high) ** 0.5
-
-
-def spread_over_classes(labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Indices of up to `count` random rows. Each class gets one, then a share by the square root of its size."""
-    sizes = torch.bincount(labels)
-    shuffled = torch.randperm(len(labels), generator=generator)
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    rank = torch.arange(len(labels)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    turn = rank / sizes.sqrt().repeat_interleave(sizes)
-    return by_class[turn.topk(min(count, len(labels)), largest=False).indices]
-
-

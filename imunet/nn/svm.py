@@ -7,19 +7,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
 
 from imunet.errors import InputError
 from imunet.functional import svm as decisions
 from imunet.functional.kernels import Kernel, grouped_kernel_sums, kernel_sum, standardise
-from imunet.functional.svm_rows import Array, Rows, labelled_rows
-from imunet.functional.svm_solver import Expansion, cluster, descend, project
+from imunet.functional.svm_rows import CHUNK_VALUES, Array, ClassWeight, Rows, class_weights, hold_out
+from imunet.functional.svm_solver import Expansion
+from imunet.nn import svm_fitting as fitting
 
-ClassWeight = Array | list[float] | str | None
-MARGIN = 1.0  # logits by which the solver wants the right class to lead
-GS=1
-CALIBRATION_ROWS = 4096
-FEWEST_STEPS = 200
+FEWEST_HELD_OUT = 20  # rows; fewer say less about calibration than the fitted rows do
 
 
 class KernelSVM(nn.Module):
@@ -58,7 +54,7 @@ class KernelSVM(nn.Module):
         self.vectors = nn.Parameter(torch.randn(num_vectors, in_features))
         self.weights = nn.Parameter(torch.randn(num_vectors, outputs) / math.sqrt(num_vectors))
         self.bias = nn.Parameter(torch.zeros((count, outputs) if self.vectors_per_class else count))
-        self.log_gamma = nn.Parameter(torch.tensor(-math.log(in_features)))
+        self.log_gamma = nn.Parameter(torch.tensor(-math.log(in_features)), requires_grad=kernel != "linear")
 
     def extra_repr(self) -> str:
         return f"{self.in_features} features, {len(self.classes)} classes, {self.num_vectors} vectors, {self.kernel}"
@@ -141,32 +137,20 @@ class KernelSVM(nn.Module):
         for name, value in expansion._asdict().items():
             getattr(self, name).copy_(value)
 
-    def _expansion(self) -> Expansion:
-        return Expansion(*(getattr(self, name).detach() for name in Expansion._fields))
-
-    def _rows(self, x: Array, y: Array, class_weight: ClassWeight) -> Rows:
-        return labelled_rows(x, y, len(self.classes), class_weight, self.vectors.detach())
-
     @torch.no_grad()
-    def calibrate(self, x: Array, y: Array, *, class_weight: ClassWeight = None) -> Self:
-        """Scale the scores, in place, into logits for `x` (rows, features) and its class indices `y` (rows,).
+    def reduce(self, budget: int, x: Array | None = None, *, seed: int = 0) -> "KernelSVM":
+        """A new module with `budget` vectors that imitates this one's scores, in torch's default dtype.
 
-        Predictions do not change. Rows that were not fitted to give the most faithful probabilities.
+        It is closest where `x` (rows, features) lies, which needs no labels; without `x`, around the support vectors.
         """
-        rows = self._rows(x, y, class_weight)
-        self._calibrate(rows, torch.arange(len(rows.labels)))
-        return self
-
-    def _calibrate(self, rows: Rows, indices: Tensor) -> None:
-        scores = torch.cat([self(rows.read(part)[0]).cpu() for part in indices.split(2**16)])
-        factor = decisions.sharpness(scores, rows.labels[indices], rows.class_weights.cpu())
-        self.weights *= factor
-        self.bias *= factor
-
-    def _project(self, points: Tensor, scores: Tensor, budget: int, generator: torch.Generator) -> Expansion:
-        chosen = decisions.spread_over_classes(scores.argmax(1).cpu(), budget, generator)
-        vectors = cluster(points, points[chosen[torch.arange(budget) % len(chosen)]])
-        return project(points, scores, vectors, self.log_gamma.detach().to(points), self.kernel)
+        with torch.random.fork_rng([]):
+            kernel = self.kernel
+            small = KernelSVM(
+                self.in_features, self.classes, budget, kernel.name, degree=kernel.degree, coef0=kernel.coef0
+            )
+        small.to(self.vectors.device)
+        small._assign(fitting.imitate(self, budget, x, small.vectors, torch.Generator().manual_seed(seed)))
+        return small
 
     @torch.no_grad()
     def fit(
@@ -177,34 +161,79 @@ class KernelSVM(nn.Module):
         C: float = 10.0,
         gamma: float | None = None,
         class_weight: ClassWeight = None,
-        subsample: int = 1000,
+        subsample: int | None = None,
+        held_out: int = 2000,
         epochs: int | None = None,
-        batch_size: int = 512,
+        batch_size: int = fitting.BATCH_SIZE,
         seed: int = 0,
     ) -> Self:
-        from sklearn.svm import SVC
+        """Fit in place to `x` (rows, features), which may be a memory map, and its class indices `y` (rows,).
 
-        rows, generator = self._rows(x, y, class_weight), torch.Generator().manual_seed(seed)
-        points, labels = rows.read(decisions.spread_over_classes(rows.labels, subsample, generator))
-        variance = float(points.var(0, correction=0).sum())
-        gamma = gamma or GS / (variance or 1)
-        self.log_gamma.fill_(math.log(gamma))
-        scores = points.new_full((len(points), len(self.classes)), -3.0)
-        present = labels.unique()
-        kernel = self.kernel
-        svc = SVC(C=C, kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0, gamma=gamma)
-        classic = self.from_sklearn(svc.fit(points.numpy(force=True), labels.numpy(force=True))).to(points)
-        scores[:, present] = classic(points)
-        start = self._project(points, 3 * scores, self.num_vectors, generator)
-        every = torch.arange(len(rows.labels))
-        per_pass = -(-len(every) // batch_size)
-        steps = per_pass * epochs if epochs is not None else max(FEWEST_STEPS, 2 * per_pass)
-
-        def loss(scores: Tensor, labels: Tensor) -> Tensor:
-            losses = cross_entropy(scores - MARGIN * one_hot(labels, scores.shape[1]), labels, reduction="none")
-            return losses @ rows.class_weights[labels] / len(labels)
-
-        batches = rows.batches(every, batch_size, generator)
-        self._assign(descend(start, kernel, points, batches, loss, steps, 1 / (C * len(every))))
-        self._calibrate(rows, torch.randperm(len(every), generator=generator)[:CALIBRATION_ROWS])
+        scikit-learn's SVC on `subsample` rows is reduced to `num_vectors`, improved as by `refine`, and calibrated on
+        up to `held_out` rows, at most a tenth of all, that the other stages leave out. `gamma` is the starting width,
+        by default from the data's variance. `class_weight` is "balanced" or one number for each class; the
+        probabilities then hold for classes that are weighted so.
+        """
+        fitting.require_positive(gamma=gamma, subsample=subsample)
+        rows, weights = self._labelled(x, y, class_weight, to_train=True)
+        generator = torch.Generator().manual_seed(seed)
+        kept, held = hold_out(rows.targets, max(held_out, 0), generator)
+        training = fitting.Training(rows, kept, weights, C, epochs, batch_size, generator)
+        points, labels = training.sample(subsample or fitting.probe_size(self.num_vectors))
+        gamma = gamma or fitting.default_gamma(points, self.kernel)
+        scores, log_gamma = (
+            fitting.classic_scores(self, points, labels, gamma, training),
+            points.new_tensor(gamma).log(),
+        )
+        start = fitting.reduce_scores(points, scores, self.num_vectors, log_gamma, self.kernel, generator)
+        self._assign(training.solve(start, self.kernel, points))
+        self._calibrate(rows, held if len(held) >= FEWEST_HELD_OUT else kept, weights)
         return self
+
+    @torch.no_grad()
+    def refine(
+        self,
+        x: Array,
+        y: Array,
+        *,
+        C: float = 10.0,
+        class_weight: ClassWeight = None,
+        epochs: int | None = None,
+        batch_size: int = fitting.BATCH_SIZE,
+        seed: int = 0,
+    ) -> Self:
+        """Improve vectors, weights and width in place, from their present values, by streaming over every row.
+
+        The arguments are `fit`'s. `epochs` counts passes: by default 4, or more if that is under 400 batches.
+        """
+        rows, weights = self._labelled(x, y, class_weight, to_train=True)
+        every, generator = torch.arange(len(rows.targets)), torch.Generator().manual_seed(seed)
+        training = fitting.Training(rows, every, weights, C, epochs, batch_size, generator)
+        start = Expansion(*(getattr(self, name).detach() for name in Expansion._fields))
+        self._assign(training.solve(start, self.kernel, training.sample(fitting.probe_size(self.num_vectors))[0]))
+        return self
+
+    @torch.no_grad()
+    def calibrate(self, x: Array, y: Array, *, class_weight: ClassWeight = None) -> Self:
+        """Scale the scores, in place, into logits for `x` (rows, features) and its class indices `y` (rows,).
+
+        Predictions do not change. Use rows that the module was not fitted to, or it will be too sure of itself.
+        """
+        rows, weights = self._labelled(x, y, class_weight, to_train=False)
+        self._calibrate(rows, torch.arange(len(rows.targets)), weights)
+        return self
+
+    def _labelled(self, x: Array, y: Array, class_weight: ClassWeight, to_train: bool) -> tuple[Rows, Tensor]:
+        if to_train and self.vectors_per_class:
+            raise InputError(
+                "the solver needs one score for each class: call reduce() on this one-against-one SVM first"
+            )
+        rows = Rows.labelled(x, y, len(self.classes), self.vectors.detach())
+        return rows, class_weights(class_weight, rows.targets, len(self.classes))
+
+    def _calibrate(self, rows: Rows, indices: Tensor, weights: Tensor) -> None:
+        parts = indices.split(1 + CHUNK_VALUES // max(self.in_features, self.bias.numel()))
+        scores = torch.cat([self(rows.read(part)[0]).cpu() for part in parts])
+        factor = decisions.sharpness(scores, rows.targets[indices], weights)
+        self.weights.mul_(factor)
+        self.bias.mul_(factor)

@@ -60,11 +60,14 @@ def _print_row(cells: Sequence[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def _selected(options: argparse.Namespace, device: torch.device) -> Iterator[Case]:
+def _selected(options: argparse.Namespace, device: torch.device, absent: set[str]) -> Iterator[Case]:
     for name in options.modules or MODULES:
-        for case in import_module(f"benchmarks.{name}").cases(options.suite, device):
-            if re.search(options.only, f"{case.work} {case.size}", re.IGNORECASE):
-                yield case
+        try:
+            for case in import_module(f"benchmarks.{name}").cases(options.suite, device):
+                if re.search(options.only, f"{case.work} {case.size}", re.IGNORECASE):
+                    yield case
+        except ModuleNotFoundError as error:
+            absent.add(f"{error.name} (needed by the remaining {name} rows)")
 
 
 def _options() -> argparse.Namespace:
@@ -89,15 +92,15 @@ def main() -> int:
     bench = Bench(torch.device(options.device), CLOCKS[options.clock])
     header = ["Work", "Size", "imunet, ms", "Peers, ms", "Ratio", "Target", "imunet, MB", "Fastest peer, MB"]
     setting = f"torch {torch.__version__}, {torch.get_num_threads()} threads, {options.clock} clock"
+    absent, mismatches = set(), []
     if on_gpu := options.device == "cuda":
-        bandwidth, cpu_twins = bench.bandwidth(), _selected(options, CPU)
+        bandwidth, cpu_twins = bench.bandwidth(), _selected(options, CPU, absent)
         header += ["imunet on CPU, ms", "Bandwidth floor, ms"]
         setting += f", {torch.cuda.get_device_name()} copying {bandwidth / 1e9:,.0f} GB/s"
     print(setting, end="\n\n")
     _print_row(header)
     _print_row(["---"] * len(header))
-    absent, mismatches = set(), []
-    for case in _selected(options, bench.device):
+    for case in _selected(options, bench.device, absent):
         outcome = bench.compare(case)
         cells = _cells(case, outcome)
         if on_gpu:

@@ -16,7 +16,9 @@ from imunet.ops.reference.rbf import LOWEST_EXPONENT
 
 _FEATURES = numba.config.CPU_FEATURES
 # Six rows of two registers, with their operands, just fill the 16 registers of AVX2.
-TILE_BYTES = 128 if "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES) else 64
+TILE_BYTES = (
+    128 if "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES) else 64
+)
 TALL, SHORT = 6, 4
 _INDEX = ir.IntType(32)
 _IN_ORDER = ["contract"]  # numba lets LLVM reorder any operation that has no flags of its own
