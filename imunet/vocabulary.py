@@ -65,6 +65,6 @@ def mount_matrix(letters: str) -> np.ndarray:
 
 def mount_letters(matrix: np.ndarray) -> str:
     """The declared mount that is nearest to a (3, 3) mount matrix."""
-    mounts = (x + y + z for x in _DIRECTIONS for y in _DIRECTIONS for z in _DIRECTIONS)
-    proper = (mount for mount in mounts if np.linalg.det(mount_matrix(mount)) > 0.5)
-    return max(proper, key=lambda mount: float((mount_matrix(mount) * matrix).sum()))
+    mounts = [x + y + z for x in _DIRECTIONS for y in _DIRECTIONS for z in _DIRECTIONS]
+    matrices = np.stack([mount_matrix(mount) for mount in mounts])
+    return mounts[np.where(np.linalg.det(matrices) > 0.5, (matrices * matrix).sum((1, 2)), -np.inf).argmax()]

@@ -46,7 +46,7 @@ class Driver:
             moves = self.scenario.moves or self.road.moves
             weights = np.array(list(moves.values()), dtype=float)
             getattr(self, list(moves)[self.rng.choice(len(moves), p=weights / weights.sum())])()
-        self._settle()
+        self._settle(1)
         path = self._steer(np.concatenate(self.speeds))
         changes = [(start, min(end, count), side) for start, end, side in path.lane_changes if start + RATE < count]
         return Path(path.speed[:count], path.yaw_rate[:count], path.road_yaw_rate[:count], changes)

@@ -1,0 +1,25 @@
+# The shipped model, from simulation alone.
+seed_everything: 0
+model:
+  class_path: imunet.train.recognizer.RecognizerTask
+  init_args:
+    output: runs/default/model.safetensors
+    learning_rate: 0.003
+data:
+  simulated_hours: 300
+  batch_size: 16
+trainer:
+  devices: 1
+  max_epochs: 10
+  limit_train_batches: 500
+  gradient_clip_val: 1.0
+  num_sanity_val_steps: 0
+  default_root_dir: runs/default
+  logger:
+    class_path: lightning.pytorch.loggers.CSVLogger
+    init_args: {save_dir: runs/default, name: logs}
+  callbacks:
+    - class_path: lightning.pytorch.callbacks.ModelCheckpoint
+      init_args: {dirpath: runs/default/checkpoints, save_last: true, enable_version_counter: false}
+    - class_path: lightning.pytorch.callbacks.EarlyStopping
+      init_args: {monitor: val_loss, patience: 5}

@@ -1,0 +1,23 @@
+"""`imunet export`: a model as one ONNX file."""
+
+import argparse
+from pathlib import Path
+
+from imunet.cli.severity import add_aggressive_option
+
+
+def run(command: str, argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(f"imunet {command}", description="Write a model as one ONNX file, and check it.")
+    parser.add_argument("--model", type=Path, metavar="FILE", help="a .safetensors model, in place of the shipped one")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
+    add_aggressive_option(parser)
+    args = parser.parse_args(argv)
+
+    from imunet.export.writer import export_model
+    from imunet.models.files import read_model
+
+    difference = export_model(read_model(args.model), args.out, args.aggressive)
+    print(
+        f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. Its probabilities match torch's to {difference:.0e}."
+    )
+    return 0

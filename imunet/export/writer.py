@@ -1,0 +1,48 @@
+"""Export: trace a model, check the file against torch, and only then write it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from imunet.errors import InputError
+from imunet.export.runner import open_onnx
+from imunet.export.streaming import streaming_graph
+from imunet.io.atomic import atomic_path
+from imunet.models.base import Model
+from imunet.models.feed import Clock, log_chunks
+from imunet.models.stepwise import StepFinder, StepModel
+from imunet.simulate import SCENARIOS, simulate_drive
+from imunet.vocabulary import aggressive_limits
+
+TOLERANCE = 1e-3
+
+
+def export_model(model: Model, path: str | os.PathLike[str], aggressive: Mapping[str, float] | None = None) -> float:
+    """Write `model` as one ONNX file. Returns the largest difference in probability from torch on a test drive."""
+    if Path(path).suffix.lower() != ".onnx":
+        raise InputError(f"{path}: the name of an exported file must end in .onnx")
+    if not isinstance(model, StepModel):
+        raise InputError(f"a {model.kind} model cannot be exported")
+    graph = streaming_graph(model, aggressive_limits(aggressive))
+    onnx.checker.check_model(graph)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(graph.SerializeToString())
+        difference = _streaming_difference(model, open_onnx(temporary))
+        if not difference <= TOLERANCE:
+            raise InputError(f"the exported graph differs from torch by {difference:.2g}, so {path} was not written")
+    return difference
+
+
+def _streaming_difference(model: StepModel, exported: object) -> float:
+    """The exported file gets chunks of many sizes, and torch gets the drive whole."""
+    assert isinstance(exported, StepFinder)
+    drive = simulate_drive(180, scenario=replace(SCENARIOS["town"], rates=(60,), gaps_per_hour=30))
+    ((samples, dt),) = log_chunks(drive.recording, Clock(), tail_seconds=1)
+    edges = np.cumsum(np.resize([1, 7, 50, 1, 1, 333], len(dt) // 60))
+    chunks = [chunk for chunk in zip(np.split(samples, edges), np.split(dt, edges), strict=True) if len(chunk[1])]
+    expected, found = model.run([(samples, dt)], "auto", causal=True), exported.run(chunks, "auto", causal=True)
+    return float(np.max([np.abs(found[name] - expected[name]).max() for name in expected if name.endswith("_probs")]))

@@ -1,0 +1,81 @@
+"""Between a log's clock and a model's: time steps in, times back out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from imunet.io.recording import Recording
+from imunet.nn.framing import MAX_GAP_SECONDS, TICKS_PER_SECOND
+from imunet.vocabulary import mount_matrix
+
+CHUNK_SECONDS = 600  # of model time in one call, which bounds memory
+_MAX_GAP_TICKS = int(MAX_GAP_SECONDS * TICKS_PER_SECOND)
+
+
+def mount_input(mount: str) -> np.ndarray:
+    """(4,): the declared forward direction in sensor axes or zeros, then 1 for earth axes."""
+    declared = np.zeros(4, np.float32)
+    if mount == "earth":
+        declared[3] = 1
+    elif mount != "auto":
+        declared[:3] = mount_matrix(mount)[0]
+    return declared
+
+
+def sample_rows(accel: np.ndarray, gyro: np.ndarray, speed: np.ndarray | None) -> np.ndarray:
+    """(N, 7) float32."""
+    rows = np.empty((len(accel), 7), np.float32)
+    rows[:, :3], rows[:, 3:6], rows[:, 6] = accel, gyro, np.nan if speed is None else speed
+    return rows
+
+
+class Clock:
+    """Models see a long gap as `MAX_GAP_SECONDS`, so that a week in a car park costs nothing. This keeps the rest."""
+
+    def __init__(self) -> None:
+        self.ticks = 0
+        self.model_ticks = 0
+        self._cuts: list[float] = []  # model seconds, in the middle of each shortened gap
+        self._skipped = [0.0]
+
+    def steps(self, time: np.ndarray) -> np.ndarray:
+        """Seconds from the first sample (N,) to time steps (N,) float32. A stamp that goes back gets no time."""
+        ticks = np.maximum.accumulate(np.append(self.ticks, np.rint(time * TICKS_PER_SECOND).astype(np.int64)))
+        true = np.diff(ticks)
+        kept = np.minimum(true, _MAX_GAP_TICKS)
+        long_gaps = np.flatnonzero(true > kept)
+        if len(long_gaps):
+            middles = self.model_ticks + kept.cumsum()[long_gaps] - _MAX_GAP_TICKS / 2
+            self._cuts += (middles / TICKS_PER_SECOND).tolist()
+            self._skipped += (self._skipped[-1] + (true - kept)[long_gaps].cumsum() / TICKS_PER_SECOND).tolist()
+        self.ticks, self.model_ticks = int(ticks[-1]), self.model_ticks + int(kept.sum())
+        return (kept / TICKS_PER_SECOND).astype(np.float32)
+
+    def log_time(self, model_time: np.ndarray) -> np.ndarray:
+        return model_time + np.asarray(self._skipped)[np.searchsorted(self._cuts, model_time)]
+
+    def model_time(self, log_time: np.ndarray) -> np.ndarray:
+        """For times outside the shortened gaps."""
+        skipped = np.asarray(self._skipped)
+        return log_time - skipped[np.searchsorted(self._cuts + skipped[:-1], log_time)]
+
+
+def bounded_slices(dt: np.ndarray) -> Iterator[slice]:
+    """Cut samples into runs of about `CHUNK_SECONDS`."""
+    elapsed = dt.cumsum(dtype=np.float64)
+    edges = [0, *np.searchsorted(elapsed, np.arange(CHUNK_SECONDS, elapsed[-1], CHUNK_SECONDS)).tolist(), len(dt)]
+    return (slice(start, end) for start, end in zip(edges, edges[1:], strict=False) if end > start)
+
+
+def log_chunks(recording: Recording, clock: Clock, tail_seconds: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A log as (samples, dt), ending in a gap of `tail_seconds` that brings out a model's delayed answers."""
+    if recording.gyro is None:
+        raise ValueError("the log has no gyroscope")
+    dt = clock.steps(recording.time)
+    for rows in bounded_slices(dt):
+        speed = None if recording.speed is None else recording.speed[rows]
+        samples = sample_rows(recording.accel[rows], recording.gyro[rows], speed)
+        if rows.stop < len(dt):
+            yield samples, dt[rows]
+        else:
+            yield np.concatenate([samples, samples[-1:]]), np.append(dt[rows], np.float32(tail_seconds))

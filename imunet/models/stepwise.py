@@ -1,0 +1,180 @@
+"""Models that decide five times a second, and how their outputs become findings."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from imunet.io.recording import MAX_STEP_SECONDS, Recording
+from imunet.io.results import Motion
+from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, Push, State
+from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.models.joining import INVALID, EventJoiner, StateJoiner
+from imunet.nn.framing import STEP_SECONDS, Framer
+from imunet.nn.memory import Memory
+from imunet.runs import true_runs
+from imunet.vocabulary import UNKNOWN
+
+Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
+Span = TypeVar("Span", State, Event)
+
+
+def tail_seconds(layout: Layout) -> float:
+    """The gap after a log's end that brings out every delayed answer."""
+    return (max(layout.state_delay, layout.event_delay) + 5) * STEP_SECONDS
+
+
+def _delay(name: str, layout: Layout) -> int:
+    return 0 if name.startswith("mount_") else layout.state_delay if name.startswith("state_") else layout.event_delay
+
+
+class Joiner:
+    """Takes a model's outputs chunk by chunk, and gives the states and events that have ended, in model time."""
+
+    def __init__(self, layout: Layout, limits: Mapping[str, float]) -> None:
+        self.layout = layout
+        self.states = StateJoiner(layout.states)
+        self.tracks = {track: EventJoiner(classes, limits) for track, classes in layout.tracks.items()}
+        self._rows = 0
+
+    def add(self, outputs: Outputs) -> tuple[list[State], list[Event]]:
+        # The first rows describe time before the stream began.
+        due = {name: rows[max(_delay(name, self.layout) - self._rows, 0) :] for name, rows in outputs.items()}
+        self._rows += len(next(iter(outputs.values())))
+        states = self.states.add(*_decided(due, "state", "state_valid")) if self.layout.states else []
+        events = []
+        for index, (track, joiner) in enumerate(self.tracks.items()):
+            # A decoded path is legal already.
+            finishing = np.maximum(due["finishing"][:, index], f"{track}_path" in due)
+            measures = finishing, due["intensity"][:, index], due["motion"][:, 2]
+            events += joiner.add(*_decided(due, track, "event_valid"), *measures)
+        return states, sorted(events)
+
+
+def _decided(outputs: Outputs, track: str, valid: str) -> tuple[np.ndarray, np.ndarray]:
+    probs = outputs[f"{track}_probs"]
+    path = outputs[f"{track}_path"] if f"{track}_path" in outputs else probs.argmax(1)
+    return np.where(outputs[valid] > 0.5, path, INVALID), probs
+
+
+def in_log_time(spans: list[Span], clock: Clock) -> list[Span]:
+    times = clock.log_time(np.array([span[:2] for span in spans]).reshape(-1, 2)).round(6).tolist()
+    return [span._replace(start=start, end=end) for span, (start, end) in zip(spans, times, strict=True)]
+
+
+def cover(states: list[State], time: np.ndarray) -> list[State]:
+    """Fit ordered `states` to a log's `time` (N,): no holes, from its first sample to its last, and gaps `unknown`.
+
+    Steps are coarser than samples, so what they blur around a gap or an end goes to the state beside it.
+    """
+    breaks = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
+    starts, ends = np.array([span[:2] for span in states]).reshape(-1, 2).T
+    covered: list[State] = []
+
+    def add(state: State) -> None:
+        if covered and covered[-1].label == state.label == UNKNOWN:
+            state = state._replace(start=covered.pop().start)
+        if state.end > state.start:
+            covered.append(state)
+
+    for begin, end in zip(time[np.append(0, breaks + 1)].tolist(), time[np.append(breaks, -1)].tolist(), strict=True):
+        add(State(covered[-1].end if covered else 0.0, begin, UNKNOWN, 0.0))
+        inside = states[np.searchsorted(ends, begin + STEP_SECONDS) : np.searchsorted(starts, end - STEP_SECONDS)]
+        inside = inside or [State(begin, end, UNKNOWN, 0.0)]
+        edges = [begin, *(state.start for state in inside[1:]), end]
+        for state, start, stop in zip(inside, edges, edges[1:], strict=False):
+            add(state._replace(start=start, end=stop))
+    return covered
+
+
+def within_data(events: list[Event], time: np.ndarray) -> list[Event]:
+    """Trim each event to the stretch of samples that holds its middle."""
+    breaks = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
+    begins, ends = time[np.append(0, breaks + 1)].tolist(), time[np.append(breaks, -1)].tolist()
+    stretches = np.searchsorted(time[breaks], [(event.start + event.end) / 2 for event in events]).tolist()
+    trimmed = (
+        event._replace(start=max(event.start, begins[stretch]), end=min(event.end, ends[stretch]))
+        for event, stretch in zip(events, stretches, strict=True)
+    )
+    return [event for event in trimmed if event.end > event.start]
+
+
+class StepFinder(Finder):
+    """A model, in torch or ONNX, that follows `Layout`."""
+
+    @abstractmethod
+    def layout(self, causal: bool) -> Layout: ...
+
+    @abstractmethod
+    def open(self, mount: str) -> Push:
+        """Begin a causal stream."""
+
+    def run(self, chunks: Chunks, mount: str, causal: bool) -> Outputs:
+        """The outputs for a whole log."""
+        push = self.open(mount)
+        parts = [push(*chunk) for chunk in chunks]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def find(self, recording: Recording, mount: str, causal: bool, limits: Mapping[str, float]) -> Findings:
+        layout, clock = self.layout(causal), Clock()
+        outputs = self.run(log_chunks(recording, clock, tail_seconds(layout)), mount, causal)
+        joiner = Joiner(layout, limits)
+        states, events = joiner.add(outputs)
+        findings = Findings(
+            cover(in_log_time(states + joiner.states.current(), clock), recording.time) if layout.states else None,
+            within_data(in_log_time(events, clock), recording.time) if layout.tracks else None,
+        )
+        if "mount_matrix" in outputs:
+            steps = int(clock.model_ticks / 1e6 / STEP_SECONDS) + 1
+            on_time = {name: rows[_delay(name, layout) :][:steps] for name, rows in outputs.items()}
+            _add_motion(findings, on_time, layout, clock.log_time(np.arange(steps) * STEP_SECONDS), recording.time)
+        return findings
+
+
+def _add_motion(findings: Findings, outputs: Outputs, layout: Layout, time: np.ndarray, sampled: np.ndarray) -> None:
+    valid = outputs["event_valid"] > 0.5
+    known = valid & (outputs["mount_known"] > 0.5)
+    findings.known_share = float(known.sum() / max(valid.sum(), 1))
+    if known.any():
+        _, end = max(true_runs(known), key=lambda run: run[1] - run[0])
+        findings.mount = outputs["mount_matrix"][end - 1]
+    # Steps with samples all around them are invalid only when the device is handled.
+    around = np.searchsorted(sampled, [time - STEP_SECONDS, time + STEP_SECONDS])
+    findings.handled_seconds = float((~valid & (around[1] - around[0] > 2))[1:-1].sum() * STEP_SECONDS)
+    forward, left, yaw_rate = np.where(np.stack([known, known, valid]), outputs["motion"].T, np.nan)
+    probs = {name: np.where(valid, outputs["state_probs"][:, i], np.nan) for i, name in enumerate(layout.states)}
+    findings.motion = Motion(time, forward, left, yaw_rate, probs)
+
+
+class StepModel(Model, StepFinder):
+    """A torch model from 50 Hz frames on. Its `forward` is the one definition behind streaming and ONNX."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.framer = Framer()
+
+    @abstractmethod
+    def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
+        """Causal outputs (batch, steps, ...) for `frames` (batch, steps >= 1, 10, 9) and `mount` (batch, 4)."""
+
+    def frames(self, samples: np.ndarray, dt: np.ndarray, memory: Memory) -> Tensor:
+        """(1, finished steps, 10, 9)."""
+        inputs = (torch.from_numpy(array).to(self.device) for array in (samples, dt))
+        return self.framer(*inputs, memory / "framer")[None, :-1]
+
+    def open(self, mount: str) -> Push:
+        memory, declared = Memory(), torch.from_numpy(mount_input(mount))[None].to(self.device)
+        with torch.inference_mode():
+            nothing = self(torch.zeros(1, 1, 10, 9, device=self.device), declared, Memory())
+
+        @torch.inference_mode()
+        def push(samples: np.ndarray, dt: np.ndarray) -> Outputs:
+            frames = self.frames(samples, dt, memory)
+            steps = frames.shape[1]
+            outputs = self(frames, declared, memory / "model") if steps else nothing
+            return {name: rows[0, :steps].cpu().numpy() for name, rows in outputs.items()}
+
+        return push

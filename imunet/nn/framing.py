@@ -1,0 +1,59 @@
+"""Samples at any rate become even frames."""
+
+import torch
+from torch import Tensor, nn
+
+from imunet.io.recording import MAX_STEP_SECONDS
+from imunet.nn.memory import Memory
+
+FRAME_RATE = 50  # Hz
+FRAMES_PER_STEP = 10
+STEP_SECONDS = FRAMES_PER_STEP / FRAME_RATE
+MAX_GAP_SECONDS = 60.0  # a longer gap counts as this long
+TICKS_PER_SECOND = 1_000_000  # whole ticks add up without drift
+
+_FRAME_TICKS = TICKS_PER_SECOND // FRAME_RATE
+_STEP_TICKS = _FRAME_TICKS * FRAMES_PER_STEP
+_MAX_READING = 1e4
+
+
+class Framer(nn.Module):
+    """Averages one stream's samples over 50 Hz frames. Each sample stands for the time since the one before it."""
+
+    def forward(self, samples: Tensor, dt: Tensor, memory: Memory) -> Tensor:
+        """Frame a chunk of N >= 1 samples.
+
+        Args:
+            samples: (N, C + 1): C readings, then speed in m/s, which is NaN or negative where there is none.
+            dt: (N,) seconds since the sample before; 0 for a stream's first.
+
+        Returns:
+            (S + 1, 10, C + 3): S finished steps of ten frames, then the unfinished one. The channels are the
+            readings, speed times the share of the frame that has it, that share, and the share that is not a gap.
+        """
+        finite = samples.abs() < _MAX_READING
+        has_speed = finite[:, -1:] & (samples[:, -1:] >= 0)
+        usable = torch.cat([finite[:, :-1], has_speed, (dt <= MAX_STEP_SECONDS)[:, None]], 1)
+        flags = usable.to(samples.dtype)
+        valid = flags[:, :-2].amin(1, keepdim=True) * flags[:, -1:]
+        one = torch.ones_like(valid)
+        values = torch.cat([torch.where(usable[:, :-1], samples, 0), flags[:, -2:-1], valid, one], 1)
+        width = values.shape[1]
+
+        ticks = (torch.where(dt > 0, dt, 0).clamp(max=MAX_GAP_SECONDS) * TICKS_PER_SECOND).round().long()
+        clock = ticks.cumsum(0) + memory.recall("clock", (1,), samples).long()
+        frame = torch.div(clock, _FRAME_TICKS, rounding_mode="trunc")
+        share = torch.minimum(ticks, clock - frame * _FRAME_TICKS).to(samples.dtype)[:, None] / _FRAME_TICKS
+        steps = torch.div(clock[-1:], _STEP_TICKS, rounding_mode="trunc")
+        memory.store("clock", (clock[-1:] - steps * _STEP_TICKS).to(samples.dtype))
+
+        finished = steps.item()
+        torch._check(finished >= 0)
+        begun = memory.recall("frames", (FRAMES_PER_STEP, width), samples)
+        sums = nn.functional.pad(begun, (0, 1, 0, finished * FRAMES_PER_STEP))  # type: ignore[arg-type]
+        sums = sums.scatter_add(0, frame[:, None].expand(-1, width + 1), torch.cat([values * share, one], 1))
+        # What is left of each frame belongs to the first sample after it, if that has come yet.
+        following = nn.functional.pad(values, (0, 0, 0, 1)).index_select(0, sums[:, -1].long().cumsum(0))
+        frames = (sums[:, :-1] + following * (1 - sums[:, -2:-1])).reshape(-1, FRAMES_PER_STEP, width)
+        memory.store("frames", frames[-1])
+        return frames[..., :-1]

@@ -1,0 +1,34 @@
+"""The state that modules carry from one chunk of a stream to the next."""
+
+import torch
+from torch import Tensor
+
+
+class Memory:
+    """Named tensors. Whatever has not been stored yet reads as zeros, which is how every stream starts."""
+
+    def __init__(self, tensors: dict[str, Tensor] | None = None, prefix: str = "") -> None:
+        self.tensors = {} if tensors is None else tensors
+        self._prefix = prefix
+
+    def __truediv__(self, name: str) -> "Memory":
+        """The part of this memory that belongs to one submodule."""
+        return Memory(self.tensors, f"{self._prefix}{name}.")
+
+    def recall(self, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
+        stored = self.tensors.get(self._prefix + name)
+        return like.new_zeros(shape) if stored is None else stored
+
+    def store(self, name: str, value: Tensor) -> None:
+        self.tensors[self._prefix + name] = value
+
+    def extend(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
+        """`x` with the `steps` steps that came before it, along `dim`."""
+        shape = (*x.shape[:dim], steps, *x.shape[dim + 1 :])
+        extended = torch.cat([self.recall(name, shape, x), x], dim)
+        self.store(name, extended[(*[slice(None)] * dim, slice(-steps, None))])
+        return extended
+
+    def delay(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
+        """`x` as it was `steps` steps earlier along `dim`."""
+        return self.extend(name, x, steps, dim)[(*[slice(None)] * dim, slice(-steps))] if steps else x

@@ -1,0 +1,137 @@
+"""One track of decisions: features, an RBF SVM that scores each step, and an HMM that makes spans of the scores."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from imunet.functional import viterbi
+from imunet.nn.filter_bank import FilterBank, Taps, pick
+from imunet.nn.hmm import HMM
+from imunet.nn.memory import Memory
+from imunet.nn.svm import KernelSVM
+
+CHUNK_STEPS = 4096  # keeps the features of a long log in cache, and their memory bounded
+SWITCH_ODDS = 0.3  # how readily the decoded path leaves a class
+
+
+class Mirror(NamedTuple):
+    """What changes when left and right swap."""
+
+    signals: Sequence[str]  # change sign
+    classes: Sequence[int]  # the class that each one becomes
+
+
+class Scores(NamedTuple):
+    logits: Tensor  # (batch, time, phases), from the SVM alone
+    phases: Tensor  # (batch, time, phases), posterior
+    classes: Tensor  # (batch, time, classes), posterior
+
+
+class TrackHead(nn.Module):
+    """Each class is a left-to-right chain of phases, such as a turn's entry, core and exit. Runs `ahead` steps late.
+
+    Args:
+        taps: how to sample the signals, from `past` steps before to `ahead` steps after.
+        context: signals that change slowly, and are read once.
+        phases: how many each class has.
+        causal: filter, where offline mode smooths.
+        mirror: builds in the symmetry of left and right.
+        width: dimensions that the features are projected to, which is the metric of the RBF kernel.
+    """
+
+    membership: Tensor
+    last_phase: Tensor
+    phase_ranges: Tensor
+    signs: Tensor
+    twins: Tensor
+
+    def __init__(
+        self,
+        taps: Sequence[Taps],
+        context: Sequence[str],
+        past: int,
+        ahead: int,
+        phases: Sequence[int],
+        causal: bool,
+        mirror: Mirror | None = None,
+        width: int = 32,
+        vectors: int = 256,
+        use_hmm: bool = True,
+    ) -> None:
+        super().__init__()
+        self.context, self.ahead, self.causal, self.mirrored = list(context), ahead, causal, mirror is not None
+        self.use_hmm = use_hmm
+        first_phases = [sum(phases[:index]) for index in range(len(phases))]
+        owner = torch.arange(len(phases)).repeat_interleave(torch.tensor(phases))
+        position = torch.arange(len(owner)) - torch.tensor(first_phases)[owner]
+        last = position == torch.tensor(phases)[owner] - 1
+        same = owner[:, None] == owner
+        onward = position - position[:, None]
+        allowed = (same & (onward >= 0) & (onward <= 1)) | (~same & last[:, None] & (position == 0))
+
+        self.bank = FilterBank(taps, past, ahead)
+        names = self.bank.feature_signals + self.context
+        self.projection = nn.Linear(len(names), width)
+        self.svm = KernelSVM(width, len(owner), vectors)
+        self.hmm = HMM(len(owner), allowed=allowed).requires_grad_(use_hmm)
+        odd, twin_classes = mirror or ((), range(len(phases)))
+        buffers = {
+            "membership": (owner[:, None] == torch.arange(len(phases))).float(),
+            "last_phase": (last | (not use_hmm)).float()[:, None],
+            "phase_ranges": torch.tensor(
+                [(first, first + count - 1) for first, count in zip(first_phases, phases, strict=True)]
+            ),
+            "signs": torch.tensor([-1.0 if name in odd else 1.0 for name in names]),
+            "twins": torch.tensor([first_phases[twin] for twin in twin_classes])[owner] + position,
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def features(self, signals: Tensor, names: Mapping[str, int], memory: Memory) -> Tensor:
+        """`signals` (batch, channels, time), whose rows `names` gives, to (batch, time, features)."""
+        sampled = self.bank(pick(signals, names, self.bank.signals), memory)
+        return torch.cat([sampled, pick(signals, names, self.context)], 1).mT
+
+    def phase_of(self, classes: Tensor, positions: Tensor) -> Tensor:
+        """The phase at each position (0, 1 or 2) in a run of a class. Negative classes stay negative."""
+        first, last = self.phase_ranges[classes.clamp(min=0)].unbind(-1)
+        return torch.where(classes < 0, classes, torch.minimum(first + positions, last))
+
+    def score(self, features: Tensor) -> Tensor:
+        """(..., features) to (..., phases)."""
+        weight, bias = self.projection.weight, self.projection.bias
+        if not self.mirrored:
+            return self.svm(nn.functional.linear(features, weight, bias))
+        both = nn.functional.linear(features, torch.cat([weight, weight * self.signs]), torch.cat([bias, bias]))
+        swap = torch.eye(len(self.twins), dtype=weight.dtype, device=weight.device)
+        return self.svm(both.unflatten(-1, (2, -1))).flatten(-2) @ (torch.cat([swap, swap[self.twins]]) / 2)
+
+    def forward(self, signals: Tensor, names: Mapping[str, int], memory: Memory) -> Scores:
+        if torch.compiler.is_exporting():
+            logits = self.score(self.features(signals, names, memory))
+        else:
+            chunks = signals.split(CHUNK_STEPS, 2)
+            logits = torch.cat([self.score(self.features(chunk, names, memory)) for chunk in chunks], 1)
+        if not self.use_hmm:
+            phases = logits.softmax(-1)
+        elif self.causal:
+            # Zeros, as at the start of a stream, give the HMM's own initial distribution.
+            previous = memory.recall("phases", (len(logits), self.hmm.num_states), logits)
+            start = self.hmm.initial
+            initial = previous @ self.hmm.transition + (previous.sum(1, keepdim=True) == 0) * start
+            phases = self.hmm.filter(logits, initial=initial).probs
+            memory.store("phases", phases[:, -1])
+        else:
+            phases = self.hmm.smooth(logits).probs
+        return Scores(logits, phases, phases @ self.membership)
+
+    def decode(self, classes: Tensor) -> Tensor:
+        """The best legal path (batch, time) through class posteriors. Viterbi on the scores would drop short events."""
+        if not self.use_hmm:
+            return classes.argmax(-1)
+        same_class = self.membership @ self.membership.T
+        steps = self.hmm.allowed * (SWITCH_ODDS + (1 - SWITCH_ODDS) * same_class)
+        path = viterbi((classes + 1e-12).log() @ self.membership.T, steps, torch.ones_like(steps[0])).path
+        return self.membership.argmax(1)[path]

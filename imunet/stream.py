@@ -1,0 +1,104 @@
+"""Live recognition, with a fixed delay and constant memory."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imunet.errors import InputError
+from imunet.models.base import Event, Finder, State
+from imunet.models.feed import Clock, bounded_slices, sample_rows
+from imunet.models.stepwise import Joiner, StepFinder, in_log_time, tail_seconds
+from imunet.recognition import load_model
+from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount
+
+
+class Update(NamedTuple):
+    """What has ended since the last update. Times are seconds from the stream's first sample."""
+
+    states: list[State]
+    events: list[Event]
+
+
+class Stream:
+    """Recognises samples as they come. Any way of cutting them into chunks gives the same answer.
+
+    Args:
+        model: a model, a `.safetensors` or `.onnx` file, or `None` for the shipped model.
+        mount: as for `imunet.recognize`.
+        aggressive: limits in g, by kind of event.
+    """
+
+    def __init__(
+        self,
+        model: Finder | str | os.PathLike[str] | None = None,
+        mount: str = "auto",
+        aggressive: Mapping[str, float] | None = None,
+    ) -> None:
+        finder = model if isinstance(model, Finder) else load_model(model)
+        if not isinstance(finder, StepFinder):
+            raise InputError(f"{finder.name} classifies whole segments, and cannot stream")
+        self.layout = finder.layout(causal=True)
+        self.mount_known = False
+        self._push = finder.open(check_mount(mount))
+        self._joiner = Joiner(self.layout, aggressive_limits({**finder.aggressive, **(aggressive or {})}))
+        self._clock = Clock()
+        self._origin: float | None = None
+        self._last_sample = np.zeros((1, 7), np.float32)
+        self._finished = False
+
+    @property
+    def state(self) -> str:
+        """The latest motion state."""
+        return next((state.label for state in self._joiner.states.current()), UNKNOWN)
+
+    @property
+    def open_events(self) -> list[Event]:
+        """Events in progress. Their kind and severity may still change."""
+        return in_log_time([event for track in self._joiner.tracks.values() for event in track.current()], self._clock)
+
+    def push(self, time: ArrayLike, accel: ArrayLike, gyro: ArrayLike, speed: ArrayLike | None = None) -> Update:
+        """Take one sample or many.
+
+        Args:
+            time: (N,) seconds on any clock. A sample that is not later than the one before it is ignored.
+            accel: (N, 3) m/s², gravity included.
+            gyro: (N, 3) rad/s.
+            speed: (N,) m/s, NaN where there is none.
+        """
+        if self._finished:
+            raise InputError("this stream has finished; make a new one")
+        stamps = np.atleast_1d(np.asarray(time, np.float64))
+        accel, gyro = np.atleast_2d(np.asarray(accel)), np.atleast_2d(np.asarray(gyro))
+        if not stamps.size:
+            return Update([], [])
+        if stamps.ndim != 1 or not accel.shape == gyro.shape == (len(stamps), 3):
+            raise InputError(f"need time (N,), accel and gyro (N, 3), not {stamps.shape}, {accel.shape}, {gyro.shape}")
+        if not np.isfinite(stamps).all():
+            raise InputError("a time stamp is not a finite number")
+        samples = sample_rows(accel, gyro, None if speed is None else np.asarray(speed))
+        self._origin = float(stamps[0]) if self._origin is None else self._origin
+        self._last_sample = samples[-1:]
+        return self._feed(samples, self._clock.steps(stamps - self._origin))
+
+    def finish(self) -> Update:
+        """End the stream, and return what the delay still held."""
+        if self._finished:
+            return Update([], [])
+        self._finished = True
+        return self._feed(self._last_sample, np.array([tail_seconds(self.layout)], np.float32))
+
+    def _feed(self, samples: np.ndarray, dt: np.ndarray) -> Update:
+        update = Update([], [])
+        for rows in bounded_slices(dt):
+            outputs = self._push(samples[rows], dt[rows])
+            if not len(next(iter(outputs.values()))):
+                continue
+            if "mount_known" in outputs:
+                self.mount_known = bool(outputs["mount_known"][-1] > 0.5)
+            states, events = self._joiner.add(outputs)
+            update.states.extend(in_log_time(states, self._clock) if states else [])
+            update.events.extend(in_log_time(events, self._clock) if events else [])
+        return update

@@ -1,0 +1,61 @@
+"""The classic fit of one head: a discriminant projection, scikit-learn's SVM, and transition counts."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from imunet.nn.track_head import TrackHead
+
+ROWS_PER_PHASE = 2000
+# Neighbouring steps share most of their window, so each is far from a whole observation.
+STEP_WEIGHT = 0.3
+
+
+def fit_head(head: TrackHead, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+    """Fit from batches of features (batch, time, F) and phases (batch, time), which are negative where unknown."""
+    count, generator = head.hmm.num_states, torch.Generator().manual_seed(0)
+    kept: list[list[Tensor]] = [[] for _ in range(count)]
+    paths = []
+    for features, phases in batches:
+        sides = [(features, phases)]
+        if head.mirrored:
+            sides.append((features * head.signs, torch.where(phases < 0, phases, head.twins[phases.clamp(min=0)])))
+        for rows, labels in sides:
+            paths.append(labels)
+            for phase in range(count):
+                found = rows[labels == phase]
+                kept[phase].append(found[torch.randperm(len(found), generator=generator)[: ROWS_PER_PHASE // 8]])
+    by_phase = [torch.cat(parts) for parts in kept]
+    by_phase = [rows[torch.randperm(len(rows), generator=generator)[:ROWS_PER_PHASE]] for rows in by_phase]
+    x = torch.cat(by_phase)
+    y = torch.arange(count).repeat_interleave(torch.tensor([len(rows) for rows in by_phase]))
+    if len(y.unique()) < 2:  # nothing to tell apart: the first class it is, until gradients say otherwise
+        head.svm.weights.zero_()
+        head.svm.bias.copy_(-2.0 * (torch.arange(count) > 0))
+        return
+
+    directions = _discriminant_directions(x, y, head.projection.out_features)
+    head.projection.weight.copy_(directions)
+    head.projection.bias.copy_(-directions @ x.mean(0))
+    # With classes balanced, the SVM's posteriors are proportional to the likelihoods that the HMM expects.
+    head.svm.fit(head.projection(x), y, class_weight="balanced")
+    head.hmm.fit_labels(torch.cat(paths))
+    if head.use_hmm:
+        head.svm.weights *= STEP_WEIGHT
+        head.svm.bias *= STEP_WEIGHT
+    else:
+        known = torch.cat(paths).flatten()
+        head.svm.bias += (known[known >= 0].bincount(minlength=count) + 1).log()
+
+
+def _discriminant_directions(x: Tensor, y: Tensor, width: int) -> Tensor:
+    """(width, F): first the directions that part the classes, then the largest of the rest. Each has unit variance."""
+    centred = (x - x.mean(0)).double()
+    total = centred.T.cov() + 0.003 * torch.eye(x.shape[1])
+    means = torch.stack([centred[y == label].mean(0) for label in y.unique()])
+    variances, axes = torch.linalg.eigh(total)
+    whiten = axes / variances.sqrt()
+    between = (means @ whiten).T.cov(correction=0) + 0.01 * torch.diag(variances / variances[-1])
+    best = torch.linalg.eigh(between).eigenvectors.flip(1)
+    return (whiten @ best).T[torch.arange(width) % x.shape[1]].to(x.dtype)

@@ -1,0 +1,191 @@
+"""Where labelled drives come from: the simulator, or a folder of the user's logs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from imunet import simulate
+from imunet.errors import InputError
+from imunet.io import Label, Recording, find_labels, find_logs, read_labels, read_log, require_motion
+from imunet.simulate import SCENARIOS, simulate_drive
+from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, check_mount, track_of
+
+MIN_EXAMPLES = 3  # of a class
+OVERHANG_SECONDS = 1.0  # a label may end this long after its log
+OWN_TRACK = "events"
+
+
+@dataclass
+class Example:
+    """A log that is ready for a model, with its labels. Each label has a track."""
+
+    recording: Recording
+    labels: list[Label]
+    mount: str = "auto"
+    true_speed: np.ndarray | None = None  # (N,) m/s, even where the model is not shown it
+
+
+class Drive(Protocol):
+    """A labelled drive that has not been read or made yet."""
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the content does."""
+
+    @property
+    def seconds(self) -> float:
+        """A rough length, for packing shards."""
+
+    def load(self) -> Example: ...
+
+
+@dataclass(frozen=True)
+class SimulatedDrive:
+    """Its own car, driver and sensor. Some show the model speed or a declared mount, as real logs do."""
+
+    seed: tuple[int, ...]
+    seconds: float
+    scenario: str = "mixed"
+    fingerprint: str = ""
+
+    @property
+    def key(self) -> str:
+        return repr(self)
+
+    def load(self) -> Example:
+        rng = np.random.default_rng((*self.seed, 1))
+        scenario = replace(SCENARIOS[self.scenario], earth_axes=0.05, gaps_per_hour=3)
+        drive = simulate_drive(self.seconds, self.seed, scenario, "drive_" + "_".join(map(str, self.seed)))
+        recording, speed = drive.recording, None
+        if rng.random() < 0.2 and recording.speed is not None:  # held between fixes, or blank
+            fresh = np.diff(recording.speed, prepend=np.nan) != 0
+            speed = np.where(fresh | (rng.random() < 0.6), recording.speed, np.float32("nan"))
+        declared = rng.random() < (0.7 if self.seconds < 90 else 0.2)
+        if declared and not recording.mount:  # a declared mount is roughly right
+            recording = _nearly_square(recording, drive.mount, rng)
+        mount = recording.mount or ("flu" if declared else "auto")
+        steps = np.arange(len(drive.path.speed)) / simulate.RATE
+        true_speed = np.interp(recording.time, steps, drive.path.speed)
+        return Example(replace(recording, speed=speed), drive.labels, mount, true_speed)
+
+
+def _nearly_square(recording: Recording, mount: np.ndarray, rng: np.random.Generator) -> Recording:
+    from scipy.spatial.transform import Rotation
+
+    turn = (mount.T @ Rotation.from_rotvec(rng.normal(0, 0.08, 3)).as_matrix()).astype(np.float32)
+    turned = {name: getattr(recording, name) @ turn for name in ("accel", "gyro", "mag")}
+    return replace(recording, **turned)
+
+
+def simulated_drives(hours: float, seed: Sequence[int], scenario: str = "mixed") -> list[SimulatedDrive]:
+    """Many short drives, since variety in cars and sensors teaches more than length."""
+    if scenario not in SCENARIOS:
+        raise InputError(f"no scenario is called {scenario!r}; choose from {', '.join(SCENARIOS)}")
+    source = b"".join(file.read_bytes() for file in sorted(Path(simulate.__file__).parent.glob("*.py")))
+    fingerprint = sha256(source).hexdigest()
+    rng, drives, left = np.random.default_rng(seed), [], hours * 3600
+    while left > 0:
+        seconds = round(rng.uniform(15, 60) if rng.random() < 0.4 else rng.uniform(100, 700))
+        drives.append(SimulatedDrive((*seed, len(drives)), seconds, scenario, fingerprint))
+        left -= seconds
+    return drives
+
+
+@dataclass(frozen=True)
+class LabelledLog:
+    """A log beside its label file."""
+
+    log: Path
+    label_file: Path
+    labels: tuple[Label, ...]
+    mount: str = "auto"
+
+    @property
+    def key(self) -> str:
+        files = sorted(self.log.rglob("*")) if self.log.is_dir() else [self.log]
+        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return repr((stamps, self.labels, self.mount))
+
+    @property
+    def seconds(self) -> float:
+        return max((label.end for label in self.labels), default=0)
+
+    def load(self) -> Example:
+        recording = read_log(self.log)
+        mount = (recording.mount or self.mount) if self.mount == "auto" else self.mount
+        recording, end = require_motion(recording, mount), recording.time[-1]
+        for label in self.labels:
+            if label.start < -OVERHANG_SECONDS or label.start >= end or label.end > end + OVERHANG_SECONDS:
+                raise InputError(
+                    f"{self.label_file}, row {label.row}: {label.label} from {label.start:g} to {label.end:g} s is "
+                    f"outside its log, which lasts {end:.1f} s; times count from the log's first sample"
+                )
+        return Example(recording, list(self.labels), mount, recording.speed)
+
+
+def labelled_logs(paths: Iterable[str | Path], mount: str = "auto") -> list[LabelledLog]:
+    """The logs in files and folders that have a label file."""
+    paths, mount = [Path(path) for path in paths], check_mount(mount)
+    pairs = [(log, file) for log in find_logs(paths) if (file := find_labels(log))]
+    if not pairs:
+        raise InputError(f"{', '.join(map(str, paths))}: no log has a label file NAME.labels.csv beside it")
+    read = [[label for label in read_labels(file) if label.label != UNKNOWN] for _, file in pairs]
+    tracked = [[label._replace(track=_track(label)) for label in labels] for labels in read]
+    event_tracks = sorted({label.track for labels in tracked for label in labels} - {"", "state"})
+    logs = []
+    for (log, file), labels in zip(pairs, tracked, strict=True):
+        # `none` with no track is free of every track's events.
+        spread = (label._replace(track=t) for label in labels for t in ([label.track] if label.track else event_tracks))
+        logs.append(LabelledLog(log, file, tuple(spread), mount))
+    return logs
+
+
+def _track(label: Label) -> str:
+    named = label.track.lower()
+    if named in ("state", "states", *TRACKS):
+        return named.removesuffix("s")
+    if named == "still":  # the name of a head inside the model
+        return "still_events"
+    return label.track or track_of(label.label) or ("" if label.label == NONE else OWN_TRACK)
+
+
+@dataclass
+class Classes:
+    """The classes that some drives hold."""
+
+    states: list[str] = field(default_factory=list)
+    events: dict[str, list[str]] = field(default_factory=dict)  # by track, without `none`
+    with_none: list[str] = field(default_factory=list)  # the tracks where some time is labelled `none`
+
+
+def classes_of(drives: Sequence[Drive], known: Iterable[str] = ()) -> Classes:
+    """Collect class names. A class needs `MIN_EXAMPLES` labels, unless the model has it already (`known`)."""
+    names: dict[str, set[str]] = defaultdict(set)
+    if any(isinstance(drive, SimulatedDrive) for drive in drives):
+        names.update({"state": set(STATES)} | {track: {NONE, *kinds} for track, kinds in TRACKS.items()})
+    known = {NONE, *known}.union(*names.values())
+    rows = [(drive.label_file, label) for drive in drives if isinstance(drive, LabelledLog) for label in drive.labels]
+    counts = Counter((label.track, label.label) for _, label in rows)
+    for file, label in rows:
+        count = counts[label.track, label.label]
+        if count < MIN_EXAMPLES and label.label not in known:
+            raise InputError(
+                f"{file}, row {label.row}: the class {label.label!r} has {count} example{'s' * (count > 1)} to train "
+                f"on, and needs {MIN_EXAMPLES}; label more, correct its spelling, or remove it"
+            )
+        names[label.track].add(label.label)
+    order = [*STATES, *(kind for kinds in TRACKS.values() for kind in kinds)]
+
+    def ordered(labels: set[str]) -> list[str]:
+        return [name for name in order if name in labels] + sorted(labels - {NONE, *order})
+
+    states = ordered(names.pop("state", set()))
+    events = {track: ordered(labels) for track, labels in sorted(names.items()) if labels - {NONE}}
+    if not states and not events:
+        raise InputError("the label files hold no state and no event")
+    return Classes(states, events, [track for track in events if NONE in names[track]])
