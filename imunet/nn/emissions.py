@@ -178,16 +178,16 @@ class GaussianEmissions(Emissions):
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or x.is_mps:
             return self._from_differences(self._checked(x))
-        coefficients, dtype = self._coefficients().T, torch.promote_types(x.dtype, self.means.dtype)
-        blocks = [(monomials.T @ coefficients).to(dtype) for monomials in self._monomials(x)]
+        coefficients, dtype = self._coefficients(), torch.promote_types(x.dtype, self.means.dtype)
+        blocks = [(coefficients @ monomials).to(dtype).T for monomials in self._monomials(x)]
         return torch.cat(blocks).unflatten(0, x.shape[:2])
 
     def statistics(self, x: Tensor, weights: Tensor) -> Tensor:
         weights, parts = weights.flatten(0, 1), []
         for monomials in self._monomials(x):
             block, weights = weights[: monomials.shape[1]], weights[monomials.shape[1] :]
-            parts.append(monomials @ block.double())
-        return torch.stack(parts).sum(0).T
+            parts.append(block.double().T @ monomials.T)
+        return torch.stack(parts).sum(0)
 
     def _moments(self, statistics: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Counts, means and covariances. They are NaN for a state with no data."""

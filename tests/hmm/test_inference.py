@@ -88,6 +88,7 @@ def test_gradcheck_with_ragged_lengths(draw, function):
     ("states", "shape", "dtype"),
     [
         (1, "dense", torch.float32),
+        (4, "dense", torch.float32),
         (7, "chain", torch.float32),
         (11, "dense", torch.float64),
         (23, "ring", torch.float32),

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from imunet.ops.cpu.hmm_max import best_scores_scan, keeps_pointers, side_by_side, viterbi_scan
+from imunet.ops.cpu.hmm_max import best_scores_scan, keeps_pointers, viterbi_scan
 from imunet.ops.cpu.hmm_rows import padded_width
 from imunet.ops.cpu.hmm_sum import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
 from imunet.ops.cpu.runtime import run_split
@@ -55,6 +55,12 @@ def _diagonals(transition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return tables.reshape(len(offsets), 4, tables.shape[-1]), offsets
 
 
+def _side_by_side(log_likelihoods: np.ndarray, most: int) -> int:
+    """How many sequences to interleave. A step on short rows mostly waits for the step before it."""
+    short_rows = log_likelihoods.shape[2] * log_likelihoods.itemsize <= 96
+    return most if short_rows and len(log_likelihoods) >= 8 and log_likelihoods.size >= THREADED_FROM else 1
+
+
 def _share(work: Callable[[np.ndarray], None], chosen: np.ndarray, lengths: np.ndarray, states: int) -> None:
     """Call `work` on parts of the `chosen` sequences, with about as many steps for each thread."""
     if len(chosen) == 1 or lengths.sum() * states < THREADED_FROM:
@@ -63,6 +69,7 @@ def _share(work: Callable[[np.ndarray], None], chosen: np.ndarray, lengths: np.n
     parts = min(torch.get_num_threads(), len(chosen))
     ends = lengths[chosen].cumsum()
     shares = np.split(chosen, np.searchsorted(ends - lengths[chosen] / 2, ends[-1] * np.arange(1, parts) / parts))
+    shares = [share[lengths[share].argsort(kind="stable")] for share in shares]  # interleaved ones should end together
     run_split(lambda first, last: [work(share) for share in shares[first:last]], parts)
 
 
@@ -76,7 +83,10 @@ def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) ->
 
     def run(scan: Any, tables: tuple[np.ndarray, ...], chosen: np.ndarray, kept_rows: int, lines: int) -> Any:
         """Returns the flows (lines, K) summed over the sequences, for an adjoint."""
-        compiled, sums = staged(scan, states, task, label=label), {}
+        together = (
+            _side_by_side(log_likelihoods, 4 if width == 4 else 2) if scan is scaled_scan and task == FILTER else 1
+        )
+        compiled, sums = staged(scan, states, task, together, label=label), {}
 
         def work(share: np.ndarray) -> None:
             kept = np.empty((0 if task == FILTER else steps, kept_rows, width), dtype)
@@ -125,13 +135,11 @@ def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
         tables, log_initial = _with_transpose(np.log(transition), -np.inf), np.log(initial)
     paths, totals = np.empty((batch, steps), np.int64), np.empty(batch, dtype)
     width = tables.shape[-1]
-    together = side_by_side(width * dtype.itemsize) if batch >= 8 and log_likelihoods.size >= THREADED_FROM else 1
+    together = _side_by_side(log_likelihoods, 4)
     compiled = staged(viterbi_scan, states, together, label=dtype.char)
 
     def work(share: np.ndarray) -> None:
         kept = np.empty((steps, together, width), np.uint8 if keeps_pointers(states, together) else dtype)
-        if together > 1:
-            share = share[lengths[share].argsort()]
         compiled(tables, share, log_likelihoods, log_initial, lengths, paths, totals, kept)
 
     _share(work, np.arange(batch), lengths, states)

@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 
-from imunet.ops.cpu.hmm_rows import Rows, Total, fold
+from imunet.ops.cpu.hmm_rows import Rows, Total, fold, groups
 from imunet.ops.cpu.staging import (
     I8,
     I32,
@@ -23,11 +23,6 @@ from imunet.ops.cpu.staging import (
 _BLOCK = 8  # steps between subtractions of the best score, which keep float32 scores small
 
 
-def side_by_side(row_bytes: int) -> int:
-    """How many sequences to interleave. A step on short rows mostly waits for the step before it."""
-    return 4 if row_bytes <= 32 else 2 if row_bytes <= 96 else 1
-
-
 def keeps_pointers(states: int, together: int) -> bool:
     """Noting every state's best origin doubles the work, so it pays only where the scan would be waiting anyway.
 
@@ -42,7 +37,7 @@ class _Decoder:
     def __init__(self, rows: Rows, tables: Array, log_likelihoods: Array, log_initial: Array, path: Array) -> None:
         self.rows, self.tables, self.log_likelihoods, self.path = rows, tables, log_likelihoods, path
         self.ahead, self.scores = Variable(rows.load(log_initial, -math.inf)), Variable(rows.full(0))
-        self.levels, self.state, self.flaws = Total(), Variable(constant(I64, 0)), Variable(rows.full(0))
+        self.levels, self.state, self.inputs = Total(), Variable(constant(I64, 0)), Variable(rows.full(0))
 
     def _first_best(self, scores: Value) -> Value:
         index = lowest_set_bit(scores.equals(self.rows.max(scores)).packed())
@@ -53,14 +48,17 @@ class _Decoder:
         self.levels.add(level)
         self.ahead.set(self.ahead.get() - level)
 
-    def advance(self, t: Value, kept: Array) -> None:
-        rows = self.rows
-        scores = self.ahead.get() + rows.load(self.log_likelihoods.with_width(rows.states)[t])
-        self.scores.set(scores)
-        self.flaws.set(where(scores < math.inf, self.flaws.get(), math.nan))  # a maximum would drop NaN
+    def observe(self, t: Value, kept: Array) -> None:
+        row = self.rows.load(self.log_likelihoods.with_width(self.rows.states)[t])
+        self.scores.set(self.ahead.get() + row)
+        self.inputs.set(self.inputs.get() + row)  # a sum keeps the NaN that a maximum drops
         if kept.element != I8:
-            kept.store(scores)
-            self.ahead.set(rows.product(scores, self.tables[0], best=True))
+            kept.store(self.scores.get())
+
+    def look_ahead(self, kept: Array) -> None:
+        rows, scores = self.rows, self.scores.get()
+        if kept.element != I8:
+            self.ahead.set(rows.product(kept, self.tables[0], best=True))
             return
         terms = [rows.spread(scores, state) + self.tables[0][state].load(rows.width) for state in range(rows.states)]
         best, origin = fold(maximum, terms), rows.full(rows.states - 1)
@@ -72,7 +70,8 @@ class _Decoder:
     def turn(self) -> Value:
         """Choose the last state, and give the path's log-probability."""
         self.state.set(self._first_best(self.scores.get()))
-        self.levels.add(self.rows.max(self.scores.get()) + self.rows.sum(self.flaws.get()))
+        flawed = ~(self.rows.sum(self.inputs.get()) < math.inf)
+        self.levels.add(where(flawed, math.nan, self.rows.max(self.scores.get())))
         return self.levels.get().to(self.rows.element)
 
     def retreat(self, t: Value, kept_before: Array) -> None:
@@ -102,16 +101,16 @@ def viterbi_scan(
                 decoders[member].level_off()
             for t in loop(first, minimum(first + _BLOCK, stop)):
                 for member in members:
-                    decoders[member].advance(t, kept[t][member])
+                    decoders[member].observe(t, kept[t][member])
+                for member in members:
+                    decoders[member].look_ahead(kept[t][member])
 
     def back(members: range, start: Value, stop: Value | int) -> None:
         for t in loop(start - 1, stop, -1):
             for member in members:
                 decoders[member].retreat(t, kept[t - 1][member])
 
-    for position in loop(0, chosen.shape[0], together):
-        # A last group that is short repeats its last sequence.
-        indices = [chosen[minimum(position + member, chosen.shape[0] - 1)].load() for member in everyone]
+    for indices in groups(chosen, together):
         decoders = [_Decoder(rows, tables, log_likelihoods[i], log_initial[i], paths[i]) for i in indices]
         steps = [lengths[index].load() for index in indices]
         shared = reduce(minimum, steps)
@@ -136,8 +135,7 @@ def best_scores_scan(
 ) -> None:
     """It levels off at every step, so that cutting a stream into chunks changes no bit."""
     rows = Rows(states, scores.element)
-    for position in loop(0, chosen.shape[0]):
-        index = chosen[position].load()
+    for (index,) in groups(chosen, 1):
         ahead = Variable(rows.load(log_initial[index], -math.inf))
         for t in loop(0, scores.shape[1]):
             row = ahead.get() + rows.load(log_likelihoods[index][t])

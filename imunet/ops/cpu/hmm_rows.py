@@ -2,12 +2,26 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from llvmlite import ir
 
-from imunet.ops.cpu.staging import F32, F64, I32, I64, Array, Value, Variable, call, constant, loop, maximum, where
+from imunet.ops.cpu.staging import (
+    F32,
+    F64,
+    I32,
+    I64,
+    Array,
+    Value,
+    Variable,
+    call,
+    constant,
+    loop,
+    maximum,
+    minimum,
+    where,
+)
 
 REGISTER_BYTES = 32
 UNROLLED_STATES = 8  # above this, a product with a matrix is a loop over its rows
@@ -26,6 +40,12 @@ def fold(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> V
     """Combine in pairs, which keeps the chain of dependent instructions short."""
     half = len(values) // 2
     return combine(fold(combine, values[:half]), fold(combine, values[half:])) if half else values[0]
+
+
+def groups(chosen: Array, together: int) -> Iterator[list[Value]]:
+    """Loop over the `chosen` sequences, `together` at a time. A short last group repeats its last sequence."""
+    for position in loop(0, chosen.shape[0], together):
+        yield [chosen[minimum(position + member, chosen.shape[0] - 1)].load() for member in range(together)]
 
 
 def fma(a: Value, b: Value | float, c: Value | float) -> Value:
@@ -83,8 +103,11 @@ class Rows:
         memory.store(row)
         return memory
 
-    def product(self, row: Value, matrix: Array, best: bool = False) -> Value:
-        """row @ matrix (states, width), or with `best` the same with max for + and + for ×."""
+    def product(self, row: Value | Array, matrix: Array, best: bool = False) -> Value:
+        """row @ matrix (states, width), or with `best` the same with max for + and + for ×.
+
+        A row in memory takes fewer instructions, and a row in registers less waiting.
+        """
         times, plus = (operator.add, maximum) if best else (operator.mul, operator.add)
 
         def term(number: Value, state: Value | int, earlier: Value | None) -> Value:
@@ -93,13 +116,16 @@ class Rows:
                 return times(number, line)
             return maximum(earlier, number + line) if best else fma(number, line, earlier)
 
+        def number(state: int) -> Value:
+            return row[state].load() if isinstance(row, Array) else self.spread(row, state)
+
         chains = self.chains
         if self.states <= UNROLLED_STATES:
-            sums = [term(self.spread(row, state), state, None) for state in range(chains)]
+            sums = [term(number(state), state, None) for state in range(chains)]
             for state in range(chains, self.states):
-                sums[state % chains] = term(self.spread(row, state), state, sums[state % chains])
+                sums[state % chains] = term(number(state), state, sums[state % chains])
             return fold(plus, sums)
-        numbers = self.spilled(row)
+        numbers = row if isinstance(row, Array) else self.spilled(row)
         running = [Variable(term(numbers[state].load(), state, None)) for state in range(chains)]
         whole = self.states - self.states % chains
 

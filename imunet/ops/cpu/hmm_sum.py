@@ -5,14 +5,31 @@
 """
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Protocol
 
-from imunet.ops.cpu.hmm_rows import LN2, Rows, Total, fma
-from imunet.ops.cpu.staging import F32, F64, I64, Array, Value, Variable, call, constant, loop, maximum, when, where
+from imunet.ops.cpu.hmm_rows import LN2, Rows, Total, fma, groups
+from imunet.ops.cpu.staging import (
+    F32,
+    F64,
+    I1,
+    I64,
+    Array,
+    Value,
+    Variable,
+    call,
+    constant,
+    loop,
+    maximum,
+    minimum,
+    when,
+    where,
+)
 
 FILTER, SMOOTH, ADJOINT = range(3)
-BLOCK = 64  # steps between corrections of rounding in the backward scan
+BLOCK = 64  # steps whose exponentials, or whose counts, are taken together
 
 # An underflow loses at most the smallest normal number. Next to predictions above these, that is nothing.
 _SAFE_FLOAT32, _SAFE_FLOAT64 = 1e-20, 1e-200
@@ -39,7 +56,7 @@ class Filtered:
 
 
 class Arithmetic(Protocol):
-    def forward(self, sequence: Sequence) -> Filtered: ...
+    def forward(self, sequences: list[Sequence]) -> list[Filtered]: ...
 
     def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
         """B[t] @ later. Notes its terms in the scratch rows `flows`, if given."""
@@ -52,42 +69,76 @@ def _add_to(counts: Array, row: Value) -> None:
     counts.store(counts.load(row.width) + row.to(F64))
 
 
+class _ScaledFilter:
+    """One sequence's forward recursion. Each step is rescaled by a power of two, so it takes no logarithm."""
+
+    def __init__(self, sequence: Sequence, transition: Array) -> None:
+        rows = self.rows = sequence.rows
+        self.sequence, self.transition = sequence, transition
+        self.predicted, self.smallest = Variable(rows.load(sequence.initial)), Variable(rows.full(1))
+        self.probs, self.mass = Variable(rows.full(0)), Variable(rows.max(rows.full(1)))
+        self.levels, self.exponents = Total(), Variable(constant(I64, 0))
+        self.likelihoods = Array.on_stack(rows.element, BLOCK * rows.width)
+
+    def prepare(self, first: Value, count: Value) -> None:
+        """A block's exponentials, which unlike the recursion need not wait for each other."""
+        rows = self.rows
+        for offset in loop(0, count):
+            row = rows.load(self.sequence.log_likelihoods[first + offset], -math.inf)
+            level = rows.max(row)
+            self.levels.add(level)
+            self.likelihoods[offset * rows.width].store(row - level)
+        for at in loop(0, count * rows.width, 32):
+            self.likelihoods[at].store(rows.exp(self.likelihoods[at].load(32)))
+
+    def step(self, first: Value, offset: Value) -> None:
+        rows, t = self.rows, first + offset
+        self.exponents.set(self.exponents.get() + rows.exponent(self.mass.get().first(), I64))
+        likelihood = self.likelihoods[offset * rows.width].load(rows.width)
+        joint = self.predicted.get() * (likelihood * rows.inverse_scale(self.mass.get()))
+        self.predicted.set(rows.product(joint, self.transition))
+        self.smallest.set(minimum(self.predicted.get(), self.smallest.get()))
+        self.mass.set(rows.sum(joint))
+        self.probs.set(joint / self.mass.get())
+        rows.store(self.sequence.output[t], self.probs.get())
+        if self.sequence.returns:
+            self.sequence.kept[t].store(self.mass.get() / self.predicted.get())
+
+    def failed(self) -> Value:
+        safe = self.rows.full(_SAFE_FLOAT32 if self.rows.element == F32 else _SAFE_FLOAT64, padding=-1)
+        return ~(self.smallest.get() > safe).packed().equals(-1)
+
+    def result(self) -> Filtered:
+        total = self.levels.get() + self.exponents.get().to(F64) * LN2 + call("log", self.mass.get().first().to(F64))
+        failed = self.failed()
+        return Filtered(where(failed, math.nan, total), where(failed, 0, self.sequence.steps), self.probs.get())
+
+
 @dataclass
 class Scaled:
     """`tables` (2, K, width) is the transition matrix and its transpose. Counts are yet to be multiplied by it."""
 
     tables: Array
 
-    def forward(self, sequence: Sequence) -> Filtered:
-        rows, final = sequence.rows, sequence.steps - 1
-        safe = rows.full(_SAFE_FLOAT32 if rows.element == F32 else _SAFE_FLOAT64, padding=-1)
-        predicted, probs = Variable(rows.load(sequence.initial)), Variable(rows.full(0))
-        mass = Variable(rows.max(rows.full(1)))
-        failed, levels, exponents = Variable(final < -1), Total(), Variable(constant(I64, 0))
+    def forward(self, sequences: list[Sequence]) -> list[Filtered]:
+        filters = [_ScaledFilter(sequence, self.tables[0]) for sequence in sequences]
 
-        def likelihoods(t: Value) -> tuple[Value, Value]:
-            row = rows.load(sequence.log_likelihoods[where(t < final, t, final)], -math.inf)
-            level = rows.max(row)
-            return rows.exp(row - level), level
+        def run(members: list[_ScaledFilter], start: Value | int, stop: Value) -> None:
+            all_failed = Variable(constant(I1, 0))
+            for first in loop(start, stop, BLOCK, unless=all_failed):
+                count = minimum(stop - first, BLOCK)
+                for member in members:
+                    member.prepare(first, count)
+                for offset in loop(0, count):
+                    for member in members:
+                        member.step(first, offset)
+                all_failed.set(reduce(operator.and_, [member.failed() for member in members]))
 
-        # A step's exponentials are started a step early, while the recursion waits on itself.
-        ahead = [Variable(part) for part in likelihoods(constant(I64, 0))]
-        for t in loop(0, sequence.steps, unless=failed):
-            likelihood, level = (part.get() for part in ahead)
-            levels.add(level)
-            exponents.set(exponents.get() + rows.exponent(mass.get().first(), I64))
-            joint = predicted.get() * (likelihood * rows.inverse_scale(mass.get()))
-            predicted.set(rows.product(joint, self.tables[0]))
-            mass.set(rows.sum(joint))
-            for part, value in zip(ahead, likelihoods(t + 1), strict=True):
-                part.set(value)
-            probs.set(joint / mass.get())
-            rows.store(sequence.output[t], probs.get())
-            if sequence.returns:
-                sequence.kept[t].store(mass.get() / predicted.get())
-            failed.set(~(predicted.get() > safe).packed().equals(-1))
-        total = levels.get() + exponents.get().to(F64) * LN2 + call("log", mass.get().first().to(F64))
-        return Filtered(where(failed.get(), math.nan, total), where(failed.get(), 0, sequence.steps), probs.get())
+        shared = reduce(minimum, [sequence.steps for sequence in sequences])
+        run(filters, 0, shared)
+        for member in filters if len(filters) > 1 else []:
+            run([member], shared, member.sequence.steps)
+        return [member.result() for member in filters]
 
     def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
         rows = sequence.rows
@@ -153,12 +204,13 @@ class Wide:
             total.set(fma(term, rows.power_of_two(term_exponent(diagonal) - finite_top), total.get()))
         return total.get(), top.get()
 
-    def forward(self, sequence: Sequence) -> Filtered:
+    def forward(self, sequences: list[Sequence]) -> list[Filtered]:
+        (sequence,) = sequences
         rows = sequence.rows
         start = rows.load(sequence.initial) * 2.0**30  # so that a subnormal number has an exponent too
         predicted = Variable(start), Variable(where(start.equals(0), -math.inf, rows.full(-30)))
         probs, mass = Variable(rows.full(0)), Variable(rows.max(rows.full(1)))
-        impossible, done, exponents = Variable(sequence.steps < 0), Variable(constant(I64, 0)), Total()
+        impossible, done, exponents = Variable(constant(I1, 0)), Variable(constant(I64, 0)), Total()
         for t in loop(0, sequence.steps, unless=impossible):
             mantissa, exponent = rows.split_exp(rows.load(sequence.log_likelihoods[t], -math.inf))
             # Exponents are floats, and stay exact only while they are small: take out what the states share.
@@ -184,7 +236,7 @@ class Wide:
                     for index, row in enumerate((exponent, total, maximum(top, rows.lowest))):
                         sequence.kept[t][index].store(row)
         total = exponents.get() * LN2 + call("log", mass.get().first().to(F64))
-        return Filtered(total, done.get(), probs.get())
+        return [Filtered(total, done.get(), probs.get())]
 
     def back(self, sequence: Sequence, t: Value, later: Value, flows: Array | None) -> Value:
         rows = sequence.rows
@@ -233,35 +285,39 @@ def _backward(
 
 
 def _scan(
-    arithmetic: Arithmetic, states: int, task: int, chosen: Array, log_likelihoods: Array, initial: Array,
+    arithmetic: Arithmetic, states: int, task: int, together: int, chosen: Array, log_likelihoods: Array, initial: Array,
     lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array, kept: Array,
     flows: Array | None, counts: Array | None,
 ) -> None:  # fmt: skip
     rows = Rows(states, output.element)
-    for position in loop(0, chosen.shape[0]):
-        index = chosen[position].load()
-        own = log_likelihoods[index], initial[index], lengths[index].load(), output[index]
-        sequence = Sequence(rows, *own, kept.with_width(rows.width), returns=task != FILTER)
-        written = Variable(constant(I64, 0))
-        totals[index].store(constant(rows.element, 0))
-        with when(sequence.steps > 0):
-            filtered = arithmetic.forward(sequence)
+    kept = kept.with_width(rows.width)
+
+    def sequence_at(index: Value) -> Sequence:
+        inputs, outputs = log_likelihoods.with_width(states)[index], output.with_width(states)[index]
+        return Sequence(rows, inputs, initial[index], lengths[index].load(), outputs, kept, returns=task != FILTER)
+
+    for indices in groups(chosen, together):
+        sequences = [sequence_at(index) for index in indices]
+        for index, sequence, filtered in zip(indices, sequences, arithmetic.forward(sequences), strict=True):
             totals[index].store(filtered.log_likelihood.to(rows.element))
             possible = filtered.steps.equals(sequence.steps)
-            written.set(where(possible, filtered.steps, 0) if task == SMOOTH else filtered.steps)
+            written = where(possible, filtered.steps, 0) if task == SMOOTH else filtered.steps
             if task != FILTER:
                 seed = where(possible, constant(rows.element, 1) if seeds is None else seeds[index].load(), 0)
-                own_sources = None if sources is None else sources[index]
-                with when(written.get() > 0):
+                with when(written > 0):
+                    own_sources = None if sources is None else sources[index]
                     _backward(arithmetic, sequence, filtered, seed, own_sources, flows, counts)
-        for t in loop(written.get(), output.shape[1]):
-            rows.store(sequence.output[t], rows.full(0))
+            for t in loop(written, output.shape[1]):
+                rows.store(sequence.output[t], rows.full(0))
 
 
-def scaled_scan(states: int, task: int, tables: Array, *arguments: Any) -> None:
-    """A sequence that it gives up on gets the total NaN and adds nothing to the counts."""
-    _scan(Scaled(tables), states, task, *arguments)
+def scaled_scan(states: int, task: int, together: int, tables: Array, *arguments: Any) -> None:
+    """A sequence that it gives up on gets the total NaN and adds nothing to the counts.
+
+    A filter can interleave sequences, `together` at a time.
+    """
+    _scan(Scaled(tables), states, task, together, *arguments)
 
 
-def wide_scan(states: int, task: int, tables: Array, offsets: Array, *arguments: Any) -> None:
-    _scan(Wide(tables, offsets), states, task, *arguments)
+def wide_scan(states: int, task: int, together: int, tables: Array, offsets: Array, *arguments: Any) -> None:
+    _scan(Wide(tables, offsets), states, task, together, *arguments)

@@ -22,7 +22,8 @@ from numba.extending import intrinsic
 
 from imunet.ops.cpu.runtime import kernel
 
-F32, F64, I8, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+F32, F64 = ir.FloatType(), ir.DoubleType()
+I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 PART = 8
 _FLUSH_TO_ZERO = 0x8000  # in x86's MXCSR
 
