@@ -1,11 +1,13 @@
 """`imunet recognize`: logs in; states, events and reports out."""
 
 import argparse
+import gc
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -120,7 +122,7 @@ def _check_out(out: Path) -> None:
 def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress) -> Iterator[Iterator[Future[Outcome]]]:
     """Recognise logs on a pool of threads. The first are read while this thread loads torch and the model."""
     options = read_options(args)
-    recognizer: Future[Callable[[Recording], Result]] = Future()
+    recognizer: Future[Callable[..., Result]] = Future()
     size_budget, length_budget = Budget(BYTES_IN_FLIGHT), Budget(SECONDS_IN_FLIGHT)
 
     def work(log: Path) -> Outcome:
@@ -134,34 +136,35 @@ def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress)
         return replace(result, motion=None), page
 
     jobs = min(len(logs), args.jobs or pa.cpu_count())
-    pool = ThreadPoolExecutor(jobs)
-    try:
+    with ExitStack() as cleanup:
+        pool = ThreadPoolExecutor(jobs)
+        cleanup.callback(pool.shutdown, cancel_futures=True)
+        cleanup.callback(recognizer.cancel)  # frees the workers if the model never comes
         outcomes = submit_ahead(pool, work, logs, AHEAD_PER_JOB * jobs)
-        with _torch_threads_shared_by(jobs):
-            recognizer.set_result(_load_recognizer(args))
-            yield outcomes
-    finally:
-        recognizer.cancel()  # frees the workers if the model never came
-        pool.shutdown(cancel_futures=True)
+        with _collector_paused():
+            import torch
 
+            from imunet.recognition import load_model, recognize
 
-def _load_recognizer(args: argparse.Namespace) -> Callable[[Recording], Result]:
-    from imunet.recognition import load_model, recognize
-
-    model = load_model(args.model, args.device)
-    return lambda recording: recognize(recording, model, args.mount, args.causal, aggressive=args.aggressive)
+            model = load_model(args.model, args.device)
+        threads = torch.get_num_threads()
+        cleanup.callback(torch.set_num_threads, threads)
+        torch.set_num_threads(max(1, threads // jobs))
+        recognizer.set_result(
+            partial(recognize, model=model, mount=args.mount, causal=args.causal, aggressive=args.aggressive)
+        )
+        yield outcomes
 
 
 @contextmanager
-def _torch_threads_shared_by(jobs: int) -> Iterator[None]:
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, threads // jobs))
+def _collector_paused() -> Iterator[None]:
+    """What torch's import makes lives until exit. Searching it for garbage, then and at exit, wastes 0.4 s."""
+    gc.disable()
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        gc.freeze()
+        gc.enable()
 
 
 def _page(recording: Recording, result: Result) -> str:
