@@ -19,7 +19,8 @@ FUSED_FROM = 1_000_000_000
 class Kernel:
     """One of scikit-learn's kernels, without its width `gamma`, which is trainable and so passed to each call.
 
-    `rbf` is exp(-gamma |x - v|²), `linear` x·v, `poly` (gamma x·v + coef0)^degree and `sigmoid` tanh(gamma x·v + coef0).
+    `rbf` is exp(-gamma |x - v|²), `linear` is x·v, `poly` is (gamma x·v + coef0)^degree, and `sigmoid` is
+    tanh(gamma x·v + coef0).
     """
 
     name: str = "rbf"
@@ -60,14 +61,16 @@ def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, total
         return x @ (vectors.T @ weights)
     if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
         return _unit_matrix(x, vectors, kernel) @ weights
-    if kernel.name != "rbf":
-        pieces = x.split(reference.rows_per_piece(vectors))
-        return torch.cat([_unit_matrix(rows, vectors, kernel) @ weights for rows in pieces])
+    rows, work = x.reshape(-1, x.shape[-1]), total_vectors * (x.shape[-1] + weights.shape[1])
     training = torch.is_grad_enabled() and (x.requires_grad or vectors.requires_grad or weights.requires_grad)
-    if training or torch.compiler.is_compiling() or not x.is_cpu:
-        return rbf_sum(x, vectors, weights)
-    work = len(x) * total_vectors * (x.shape[1] + weights.shape[1])
-    return (rbf_sum if work >= FUSED_FROM else reference.rbf_sum)(x, vectors, weights)
+    if kernel.name != "rbf":
+        pieces = rows.split(reference.rows_per_piece(vectors))
+        sums = torch.cat([_unit_matrix(piece, vectors, kernel) @ weights for piece in pieces])
+    elif training or torch.compiler.is_compiling() or not x.is_cpu or len(rows) * work >= FUSED_FROM:
+        sums = rbf_sum(rows, vectors, weights)
+    else:
+        sums = reference.rbf_sum(rows, vectors, weights)
+    return sums.view(*x.shape[:-1], weights.shape[1])
 
 
 def _check_shapes(x: Tensor, vectors: Tensor, gamma: Tensor) -> None:
@@ -84,7 +87,7 @@ def _as_width(gamma: Tensor | float, vectors: Tensor) -> Tensor:
 
 
 def kernel_matrix(x: Tensor, vectors: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:
-    """The kernel between `x` (rows, features) and `vectors` (vectors, features): (rows, vectors)."""
+    """The kernel between `x` (..., features) and `vectors` (vectors, features): (..., vectors)."""
     gamma = _as_width(gamma, vectors)
     _check_shapes(x, vectors, gamma)
     with torch.autocast(x.device.type, enabled=False):
@@ -100,11 +103,10 @@ def grouped_kernel_sums(
     if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
         raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
     with torch.autocast(x.device.type, enabled=False):  # half precision cannot tell near points apart
-        rows, vectors = standardise(x.reshape(-1, x.shape[-1]), vectors, gamma, kernel)
-        weights = weights.to(rows.dtype)
+        x, vectors = standardise(x, vectors, gamma, kernel)
+        weights = weights.to(x.dtype)
         groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]
-        sums = [_unit_sum(rows, *group, kernel, len(vectors)) for group in groups]
-    return [total.reshape(*x.shape[:-1], weights.shape[1]) for total in sums]
+        return [_unit_sum(x, *group, kernel, len(vectors)) for group in groups]
 
 
 def kernel_sum(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:

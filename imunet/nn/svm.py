@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from imunet.errors import InputError
 from imunet.functional import svm as decisions
-from imunet.functional.kernels import Kernel, grouped_kernel_sums, kernel_sum, standardise
+from imunet.functional.kernels import Kernel, grouped_kernel_sums, kernel_sum
 from imunet.functional.svm_rows import CHUNK_VALUES, Array, ClassWeight, Rows, class_weights, hold_out
 from imunet.functional.svm_solver import Expansion
 from imunet.nn import svm_fitting as fitting
@@ -74,7 +74,10 @@ class KernelSVM(nn.Module):
     @torch.no_grad()
     def predict(self, x: Array) -> Tensor:
         """Indices (...) into `classes` for `x` (..., features)."""
-        return self._exact_scores(x).argmax(-1)
+        best, indices = self._exact_scores(x).max(-1)
+        if not torch.compiler.is_compiling() and best.isnan().any():
+            raise InputError("x holds NaN or infinity, for which there is no prediction")
+        return indices
 
     def predict_proba(self, x: Array) -> Tensor:
         """Probabilities (..., classes) for `x` (..., features). The largest is the class that `predict` gives."""
@@ -91,18 +94,24 @@ class KernelSVM(nn.Module):
         x = rows if isinstance(rows, Tensor) else torch.tensor(rows, device=self.vectors.device)
         if not self.vectors_per_class or self.vectors.dtype != torch.float64 or torch.compiler.is_compiling():
             return self(x)
+        parts = torch.atleast_2d(x).flatten(0, -2).split(self._rows_at_once())
+        return torch.cat([self._checked_votes(part) for part in parts]).view(*x.shape[:-1], len(self.classes))
+
+    def _rows_at_once(self) -> int:
+        return 1 + CHUNK_VALUES // max(self.in_features, self.bias.numel())
+
+    def _checked_votes(self, x: Tensor) -> Tensor:
+        """Score in `x`'s precision, and again in float64 where no class wins by more than rounding could explain."""
         if self.kernel.name != "rbf" or not x.is_floating_point():
             return self(x.double()).to(torch.promote_types(x.dtype, torch.float32))
         support = self._support(x)
-        scores = decisions.pairwise_margins(support).amin(1).T.contiguous()
+        scores = decisions.pairwise_margins(support).amin(1)
         # A kernel value's relative error grows with the squared norms whose difference is its exponent.
-        reach = standardise(self.vectors, self.vectors, self.gamma, self.kernel)[1].square().sum(1).max()
+        reach = self.gamma * (self.vectors - self.vectors.mean(0)).square().sum(1).max()
         size = support.flatten(0, 1).amax(0) + 2 * self.bias.abs().max()
         doubt = 32 * torch.finfo(support.dtype).eps * (1 + reach) * size
-        close = (scores.amax(1) <= doubt + decisions.WINNERS_LEAD).nonzero()[:, 0]
-        if len(close):
-            scores = scores.index_put((close,), self(x.reshape(-1, self.in_features)[close].double()).to(scores.dtype))
-        return scores.reshape(*x.shape[:-1], len(self.classes))
+        close = (scores.amax(0) <= doubt + decisions.WINNERS_LEAD).nonzero()[:, 0]
+        return scores.T.index_put((close,), self(x[close].double()).to(scores.dtype)) if len(close) else scores.T
 
     @classmethod
     def from_sklearn(cls, svc: Any) -> Self:
@@ -232,8 +241,7 @@ class KernelSVM(nn.Module):
         return rows, class_weights(class_weight, rows.targets, len(self.classes))
 
     def _calibrate(self, rows: Rows, indices: Tensor, weights: Tensor) -> None:
-        parts = indices.split(1 + CHUNK_VALUES // max(self.in_features, self.bias.numel()))
-        scores = torch.cat([self(rows.read(part)[0]).cpu() for part in parts])
+        scores = torch.cat([self(rows.read(part)[0]).cpu() for part in indices.split(self._rows_at_once())])
         factor = decisions.sharpness(scores, rows.targets[indices], weights)
         self.weights.mul_(factor)
         self.bias.mul_(factor)

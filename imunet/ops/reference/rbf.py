@@ -16,9 +16,9 @@ def rows_per_piece(vectors: Tensor) -> int:
 
 
 def rbf_matrix(x: Tensor, vectors: Tensor) -> Tensor:
-    """`exp(-|x - vector|²)`, (rows, vectors)."""
-    exponent = torch.addmm(-vectors.square().sum(1), x, 2 * vectors.T) - x.square().sum(1, keepdim=True)
-    return exponent.clamp(LOWEST_EXPONENT[x.dtype.itemsize], 0).exp()
+    """`exp(-|x - vector|²)`, (..., vectors)."""
+    exponent = x @ (2 * vectors.T) - (vectors * vectors).sum(1) - (x * x).sum(-1, keepdim=True)
+    return exponent.clamp(LOWEST_EXPONENT[x.dtype.itemsize], 0.0).exp()
 
 
 def rbf_sum(x: Tensor, vectors: Tensor, weights: Tensor) -> Tensor:
