@@ -1,0 +1,1 @@
+"""Models side by side: experiments, folds, scores with intervals, tables and plots."""

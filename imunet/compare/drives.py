@@ -1,0 +1,99 @@
+"""The labelled drives of an experiment."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from imunet.compare.folds import Fold, group_folds
+from imunet.errors import InputError
+from imunet.io.find import log_name
+from imunet.train.examples import Drive, LabelledLog, labelled_logs, simulated_drives
+from imunet.vocabulary import check_mount
+
+# `DriveData` makes its three splits from the streams 0 to 2, so no model from `imunet fit` has met these cars.
+TRAIN_STREAM, TEST_STREAM = 3, 4
+
+
+class Pool(NamedTuple):
+    """Drives, the group of each, and the folds over them. A drive is tested in one fold at most."""
+
+    drives: Sequence[Drive]
+    groups: list[str]
+    folds: list[Fold]
+
+
+@dataclass
+class Drives:
+    """Labelled logs under cross-validation, or simulated drives with a fixed split.
+
+    Args:
+        logs: files or folders of logs, each beside its `NAME.labels.csv`.
+        mount: of those logs, as for `imunet recognize`.
+        index: a CSV file with a row for each log: its name under `drive`, and optionally its `mount` and groups.
+        group: the column of `index`, such as `driver`, whose values are kept within one fold.
+        folds: how many, for logs.
+        train_hours: simulated driving to train on. With logs, it is added to every fold's training.
+        test_hours: simulated driving to test on, with other cars and drivers, where there are no logs.
+        scenario: what to simulate.
+        seed: for the simulation and the folds.
+    """
+
+    logs: str | list[str] | None = None
+    mount: str = "auto"
+    index: str | None = None
+    group: str | None = None
+    folds: int = 5
+    train_hours: float = 0.0
+    test_hours: float = 0.0
+    scenario: str = "mixed"
+    seed: int = 0
+
+    def labelled(self) -> tuple[list[LabelledLog], list[str]]:
+        """The logs with their mounts, and each one's group."""
+        logs = labelled_logs([self.logs] if isinstance(self.logs, str) else self.logs or [], self.mount)
+        if self.index is None:
+            if self.group:
+                raise InputError(f"grouping by {self.group!r} needs an index file with that column")
+            return logs, [str(log.log) for log in logs]
+        rows = _index_rows(Path(self.index), logs, self.group)
+        logs = [
+            replace(log, mount=check_mount(row.get("mount") or log.mount)) for log, row in zip(logs, rows, strict=True)
+        ]
+        return logs, [
+            row[self.group.lower()] if self.group else str(log.log) for log, row in zip(logs, rows, strict=True)
+        ]
+
+    def pool(self) -> Pool:
+        if bool(self.logs) == (self.test_hours > 0):
+            raise InputError("set either data.logs or data.test_hours, to have something to test on")
+        train = simulated_drives(self.train_hours, (self.seed, TRAIN_STREAM), self.scenario)
+        tested: Sequence[Drive]
+        if self.logs:
+            tested, groups = self.labelled()
+            folds = group_folds(groups, self.folds, self.seed)
+        else:
+            tested = simulated_drives(self.test_hours, (self.seed, TEST_STREAM), self.scenario)
+            groups, folds = [drive.key for drive in tested], [Fold(np.arange(0), np.arange(len(tested)))]
+        always = len(tested) + np.arange(len(train))
+        folds = [Fold(np.append(fold.train, always), fold.test) for fold in folds]
+        return Pool([*tested, *train], groups + [drive.key for drive in train], folds)
+
+
+def _index_rows(index: Path, logs: Sequence[LabelledLog], group: str | None) -> list[dict[str, str]]:
+    lines = csv.DictReader(index.read_text("utf-8-sig", "replace").splitlines(), restval="")
+    rows = [{name.strip().lower(): cell.strip() for name, cell in line.items() if name} for line in lines]
+    for column in filter(None, ("drive", group)):
+        if not rows or column.lower() not in rows[0]:
+            raise InputError(f"{index}: no column is called {column!r}; it needs a header and commas between columns")
+    by_name, found = {row["drive"]: row for row in rows}, []
+    for log in logs:
+        name = log_name(log.log)
+        row = by_name.get(name) or by_name.get(log.log.name)
+        if row is None or (group and not row[group.lower()]):
+            raise InputError(f"{index}: no {'row' if row is None else group} is given for the drive {name!r}")
+        found.append(row)
+    return found

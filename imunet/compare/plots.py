@@ -1,0 +1,48 @@
+"""Plotly figures. Plotly reads tags in its labels, so every name from a user passes through `plain`."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from imunet.compare.metrics import Estimate, ratio
+
+Scores = Mapping[str, Mapping[str, Estimate]]  # by model, then by figure
+Line = tuple[np.ndarray, np.ndarray]  # x, y
+
+
+def plain(name: str) -> str:
+    return escape(name, quote=False)
+
+
+def score_plot(scores: Scores, figures: Sequence[str]) -> go.Figure:
+    """Each model's `figures` as dots with their intervals."""
+    plot = go.Figure(layout={"scattermode": "group", "yaxis_tickformat": ".0%", "xaxis_type": "category"})
+    for figure in figures:
+        value, low, high = np.array([row.get(figure, Estimate(np.nan)) for row in scores.values()]).T
+        bars = {"array": high - value, "arrayminus": value - low}
+        plot.add_scatter(x=[plain(name) for name in scores], y=value, error_y=bars, mode="markers", name=plain(figure))
+    return plot
+
+
+def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> go.Figure:
+    """Each true class's row as shares. The matrix may lack the last rows."""
+    labels = [plain(name) for name in names]
+    shares = np.nan_to_num(ratio(matrix, matrix.sum(1, keepdims=True)))
+    cells = go.Heatmap(z=shares, x=labels, y=labels[: len(matrix)], colorscale="Blues", texttemplate="%{z:.0%}")
+    axes = {
+        "xaxis": {"title": "predicted", "type": "category"},
+        "yaxis": {"title": "true", "type": "category", "autorange": "reversed"},
+    }
+    return go.Figure(cells, axes)
+
+
+def line_plot(panels: Mapping[str, Mapping[str, Line]], x_title: str = "seconds") -> go.Figure:
+    """Titled panels of named lines, above each other."""
+    plot = make_subplots(len(panels), shared_xaxes=True, subplot_titles=[plain(title) for title in panels])
+    for row, lines in enumerate(panels.values(), 1):
+        for name, (x, y) in lines.items():
+            plot.add_scatter(x=x, y=y, name=plain(name), mode="lines", line_width=1, row=row, col=1)
+    return plot.update_xaxes(title=x_title, row=len(panels)).update_layout(height=150 + 220 * len(panels))
