@@ -35,7 +35,7 @@ def fit_head(head: TrackHead, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         head.svm.bias.copy_(-2.0 * (torch.arange(count) > 0))
         return
 
-    directions = _discriminant_directions(x, y, head.projection.out_features)
+    directions = discriminant_directions(x, y, head.projection.out_features)
     head.projection.weight.copy_(directions)
     head.projection.bias.copy_(-directions @ x.mean(0))
     # With classes balanced, the SVM's posteriors are proportional to the likelihoods that the HMM expects.
@@ -49,7 +49,7 @@ def fit_head(head: TrackHead, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         head.svm.bias += (known[known >= 0].bincount(minlength=count) + 1).log()
 
 
-def _discriminant_directions(x: Tensor, y: Tensor, width: int) -> Tensor:
+def discriminant_directions(x: Tensor, y: Tensor, width: int) -> Tensor:
     """(width, F): first the directions that part the classes, then the largest of the rest. Each has unit variance."""
     centred = (x - x.mean(0)).double()
     total = centred.T.cov() + 0.003 * torch.eye(x.shape[1])
