@@ -130,11 +130,12 @@ class StepFinder(Finder):
         if "mount_matrix" in outputs:
             steps = int(clock.model_ticks / 1e6 / STEP_SECONDS) + 1
             on_time = {name: rows[_delay(name, layout) :][:steps] for name, rows in outputs.items()}
-            _add_motion(findings, on_time, layout, clock.log_time(np.arange(steps) * STEP_SECONDS), recording.time)
+            add_motion(findings, on_time, layout, clock.log_time(np.arange(steps) * STEP_SECONDS), recording.time)
         return findings
 
 
-def _add_motion(findings: Findings, outputs: Outputs, layout: Layout, time: np.ndarray, sampled: np.ndarray) -> None:
+def add_motion(findings: Findings, outputs: Outputs, layout: Layout, time: np.ndarray, sampled: np.ndarray) -> None:
+    """Fill in the mount and the motion, from `outputs` at `time` (steps,) and the log's `sampled` times."""
     valid = outputs["event_valid"] > 0.5
     known = valid & (outputs["mount_known"] > 0.5)
     findings.known_share = float(known.sum() / max(valid.sum(), 1))
