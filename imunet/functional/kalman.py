@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from imunet.functional.hmm import Lengths, checked_lengths
 from imunet.ops.kalman import kalman
 from imunet.ops.reference.kalman_export import exportable_filter
 
@@ -30,7 +31,7 @@ def kalman_filter(
     measurement_noise: Tensor,
     initial_mean: Tensor,
     initial_covariance: Tensor,
-    lengths: Tensor | None = None,
+    lengths: Lengths = None,
     *,
     control: Tensor | None = None,
     missing: bool = True,
@@ -65,7 +66,7 @@ def kalman_smooth(
     measurement_noise: Tensor,
     initial_mean: Tensor,
     initial_covariance: Tensor,
-    lengths: Tensor | None = None,
+    lengths: Lengths = None,
     *,
     control: Tensor | None = None,
     missing: bool = True,
@@ -111,7 +112,7 @@ def _same_gaps(y: Tensor, may_wait: bool) -> bool:
 
 def _estimate(
     y: Tensor, F: Tensor, H: Tensor, Q: Tensor, R: Tensor, m0: Tensor, P0: Tensor,
-    lengths: Tensor | None, control: Tensor | None, missing: bool, smooth: bool,
+    lengths: Lengths, control: Tensor | None, missing: bool, smooth: bool,
 ) -> KalmanResult:  # fmt: skip
     if y.ndim != 3 or F.ndim < 2 or y.shape[-1] == 0 or F.shape[-1] == 0:
         raise ValueError(
@@ -128,9 +129,7 @@ def _estimate(
     if control is not None:
         control = _with_axes("control", control, (batch, steps), states)
     if lengths is not None:
-        lengths = torch.as_tensor(lengths).to(y.device)
-        if lengths.shape != (batch,) or lengths.is_floating_point():
-            raise ValueError(f"lengths must be {batch} integers, but is {lengths.dtype} {tuple(lengths.shape)}")
+        lengths = checked_lengths(lengths, y)
     if torch.compiler.is_exporting() and not smooth:
         return KalmanResult(*exportable_filter(y, F, H, Q, R, control, m0, P0, lengths, missing))
 

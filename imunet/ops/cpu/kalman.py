@@ -1,10 +1,10 @@
-"""Runs the Kalman passes over a batch, a few sequences at a time, so that what they hand on stays in cache.
+"""Runs the Kalman passes over a batch, a slab of sequences at a time, so that what they hand on stays in cache.
 
 All arithmetic is float64. The backward runs the forward passes again instead of keeping what they found.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +14,11 @@ from imunet.ops.cpu import kalman_backward as backward
 from imunet.ops.cpu import kalman_forward as forward
 from imunet.ops.cpu.kalman_matrix import record, records
 from imunet.ops.cpu.runtime import run_split
+from imunet.ops.reference import kalman as reference
 
-SLAB_STEPS = 4096  # steps of all the sequences that go through a pass together
-THREADED_STEPS = 4096  # less work than this is done before a second thread wakes
+SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
+THREADED_STEPS = 4096  # fewer are done before a second thread wakes
+MOST_STATES = 64  # or channels. Larger matrices would overflow a thread's stack, and take the plain loop.
 
 
 class _Inputs(NamedTuple):
@@ -33,159 +35,163 @@ class _Inputs(NamedTuple):
 
 
 def _table(tensor: Tensor) -> np.ndarray:
-    array = np.ascontiguousarray(tensor.detach().numpy())
-    return records(array if array.ndim == 4 else array[:, :, None])
+    return records(np.ascontiguousarray(tensor.numpy(force=True)))
 
 
 def _rows(table: np.ndarray, rows: slice) -> np.ndarray:
     return table if len(table) == 1 else table[rows]
 
 
-def _scratch(like: np.ndarray, shape: tuple[int, ...], make: type = np.empty) -> np.ndarray:  # type: ignore[assignment]
-    """A float64 table of matrices the size of those in `like`."""
-    return make(shape, record(np.float64, *like.dtype[0].shape))
+def _scratch(like: np.ndarray, shape: tuple[int, ...] = (1, 1), make: Callable[..., Any] = np.empty) -> np.ndarray:
+    """A float64 table of matrices the size of those in `like`. One of a single matrix takes unwanted results."""
+    return make(shape, record(np.float64, like.dtype[0].shape))
 
 
-class _Slab:
-    """Some sequences of the batch, and what the forward passes find for them."""
+class _Slabs:
+    """One thread's walk through its sequences. The attributes describe the slab that it has reached."""
 
-    def __init__(self, inputs: _Inputs, count: int, shared: bool) -> None:
-        self.steps = steps = inputs.y.shape[1]
-        size = (1 if shared else count, steps)
-        self._gains = (
-            np.empty(size, np.int32),
-            _scratch(inputs.F, size),
-            _scratch(inputs.H, size),
-            _scratch(inputs.R, size),
-            np.empty(size),
-        )
-        self._all, self._shared, self._has_gains = inputs, shared, False
+    def __init__(self, first: int, last: int, inputs: _Inputs, lengths: np.ndarray, shared: bool) -> None:
+        self._all, self._lengths, self._shared = inputs, lengths, shared
+        self.steps = inputs.y.shape[1]
+        self._starts = range(first, last, min(max(1, SLAB_STEPS // self.steps), last - first))
+        size = (1 if shared else self._starts.step, self.steps)
+        matrices = (_scratch(like, size) for like in (inputs.F, inputs.H, inputs.R))
+        self._gains = (np.empty(size, np.int32), *matrices, np.empty(size))
 
-    def load(self, rows: slice, lengths: np.ndarray) -> None:
-        """Turn to these sequences, and find their gains unless the last ones' serve."""
-        self.rows, self.lengths, self.count = rows, lengths[rows], rows.stop - rows.start
-        self.inputs = x = _Inputs(*(_rows(table, rows) for table in self._all))
-        self.slots, self.C, self.G, self.W, self.normalizers = gains = [table[: self.count] for table in self._gains]
-        if not (self._shared and self._has_gains):
-            forward.filter_covariances(x.y, x.F, x.H, x.Q, x.R, x.P0, self.lengths, *gains)
-        self._has_gains = True
-        self.model = (x.F, x.H, self.lengths, self.slots, self.C, self.G, self.W)
-
-    def filter_means(self, innovations: np.ndarray, means: np.ndarray, log_likelihoods: np.ndarray) -> None:
-        x = self.inputs
-        gains = (self.slots, self.G, self.W, self.normalizers)
-        forward.filter_means(x.y, x.F, x.H, x.control, x.m0, self.lengths, *gains, innovations, means, log_likelihoods)
+    def __iter__(self) -> Iterator[slice]:
+        for start in self._starts:
+            rows = slice(start, min(start + self._starts.step, self._starts.stop))
+            self.count, self.lengths = rows.stop - start, self._lengths[rows]
+            self.inputs = x = _Inputs(*(_rows(table, rows) for table in self._all))
+            self.new_gains = not self._shared or start == self._starts.start
+            self.last_of_gains = not self._shared or rows.stop == self._starts.stop
+            self.owns_covariances = not self._shared or start == 0
+            if self.new_gains:
+                self.slots, self.C, self.G, self.W, self.normalizers = gains = [t[: self.count] for t in self._gains]
+                self.used_slots = forward.filter_covariances(x.y, x.F, x.H, x.Q, x.R, x.P0, self.lengths, *gains)
+            self.model = (x.F, x.H, self.lengths, self.slots, self.C, self.G, self.W)
+            yield rows
 
     def per_step(self, like: np.ndarray) -> np.ndarray:
         return _scratch(like, (self.count, self.steps))
 
-
-def _slabs(first: int, last: int, inputs: _Inputs, lengths: np.ndarray, shared: bool) -> Iterator[_Slab]:
-    count = min(max(1, SLAB_STEPS // inputs.y.shape[1]), last - first)
-    slab = _Slab(inputs, count, shared)
-    for start in range(first, last, count):
-        slab.load(slice(start, min(start + count, last)), lengths)
-        yield slab
+    def filter_means(self, innovations: np.ndarray, means: np.ndarray, log_likelihoods: np.ndarray) -> None:
+        x, gains = self.inputs, (self.slots, self.G, self.W, self.normalizers)
+        forward.filter_means(x.y, x.F, x.H, x.control, x.m0, self.lengths, *gains, innovations, means, log_likelihoods)
 
 
 def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[_Inputs, np.ndarray]:
     batch, steps = tensors[0].shape[:2]
-    counts = np.full(batch, steps) if lengths is None else lengths.numpy().clip(0, steps).astype(np.int64)
+    counts = np.full(batch, steps) if lengths is None else lengths.numpy().astype(np.int64).clip(0, steps)
     return _Inputs(*map(_table, tensors)), counts
 
 
-def kalman(*args):  # type: ignore[no-untyped-def]
-    *tensors, ragged, shared, smooth = args
-    inputs, lengths = _prepare(tuple(tensors), ragged)
-    batch, steps = inputs.y.shape
-    dtype, states = inputs.y.dtype[0].base, tensors[1].shape[-1]
-    make = np.empty if ragged is None else np.zeros
-    means = make((batch, steps, 1, states), dtype)
-    covariances = make((1 if shared else batch, steps, states, states), dtype)
+def kalman(*args: Any) -> tuple[Tensor, ...]:
+    if max(args[2].shape[2:]) > MOST_STATES:
+        return reference.kalman(*args)
+    ragged, shared, smooth = args[8:]
+    inputs, lengths = _prepare(args[:8], ragged)
+    (batch, steps), states, dtype = inputs.y.shape, args[1].shape[-1], inputs.y.dtype[0].base
+    make: Callable[..., Any] = np.empty if ragged is None else np.zeros
+    outputs = make((batch, steps, states), dtype), make((1 if shared else batch, steps, states, states), dtype)
+    means, covariances = map(records, outputs)
     log_likelihoods = np.empty(batch)
-    mean_table, covariance_table = records(means), records(covariances)
     threaded = batch * steps >= THREADED_STEPS
 
     def run(first: int, last: int) -> None:
-        for slab in _slabs(first, last, inputs, lengths, shared):
-            rows = slab.rows
-            out = _rows(covariance_table, rows)
-            writes_covariances = not shared or rows.start == 0
+        slab = _Slabs(first, last, inputs, lengths, shared)
+
+        def find_means() -> None:
+            if not smooth:
+                return slab.filter_means(_scratch(inputs.y), means[rows], log_likelihoods[rows])
+            innovations, filtered = slab.per_step(inputs.y), slab.per_step(inputs.m0)
+            slab.filter_means(innovations, filtered, log_likelihoods[rows])
+            forward.smooth_means(*slab.model, innovations, filtered, _scratch(inputs.m0), means[rows])
+
+        def find_covariances() -> None:
             if smooth:
-                innovations, filtered = slab.per_step(inputs.y), slab.per_step(inputs.m0)
-                slab.filter_means(innovations, filtered, log_likelihoods[rows])
-                forward.smooth_means(*slab.model, innovations, filtered, _scratch(inputs.m0, (1, 1)), mean_table[rows])
-                if writes_covariances:
-                    forward.smooth_covariances(*slab.model, _scratch(inputs.F, (1, 1)), out)
+                forward.smooth_covariances(*slab.model, _scratch(inputs.F), _rows(covariances, rows))
             else:
-                slab.filter_means(_scratch(inputs.y, (1, 1)), mean_table[rows], log_likelihoods[rows])
-                if writes_covariances:
-                    spread = (slab.lengths, slab.slots, slab.C, out)
-                    run_split(forward.spread_covariances, steps, *spread, threaded=threaded and batch == 1)
+                forward.spread_covariances(slab.lengths, slab.slots, slab.C, _rows(covariances, rows))
+
+        for rows in slab:  # noqa: B007 (the two jobs read it)
+            jobs = [find_means, find_covariances] if slab.owns_covariances else [find_means]
+            run_split(_run_jobs, len(jobs), jobs, threaded=threaded and batch == 1)
 
     run_split(run, batch, threaded=threaded)
-    outputs = (means.reshape(batch, steps, states), covariances, log_likelihoods.astype(dtype))
-    return tuple(map(torch.from_numpy, outputs))
+    return tuple(map(torch.from_numpy, (*outputs, log_likelihoods.astype(dtype))))
 
 
-def kalman_backward(*args):  # type: ignore[no-untyped-def]
-    *tensors, ragged, shared, smooth, dmeans, dcovariances, dlog_likelihoods = args
-    inputs, lengths = _prepare(tuple(tensors), ragged)
+def _run_jobs(first: int, last: int, jobs: list[Callable[[], None]]) -> None:
+    for job in jobs[first:last]:
+        job()
+
+
+class _GainGradients(NamedTuple):
+    C: np.ndarray
+    B: np.ndarray
+    S: np.ndarray
+    normalizers: np.ndarray
+
+
+def _back_through_means(
+    slab: _Slabs, smooth: bool, dmeans: np.ndarray, weights: np.ndarray, gains: _GainGradients, d: _Inputs
+) -> None:
+    x = slab.inputs
+    innovations, filtered = slab.per_step(x.y), slab.per_step(x.m0)
+    slab.filter_means(innovations, filtered, np.empty(slab.count))
+    dinnovations = slab.per_step(x.y) if smooth else _scratch(x.y, make=np.zeros)
+    if smooth:
+        pulls = slab.per_step(x.m0)
+        forward.smooth_means(*slab.model, innovations, filtered, pulls, np.empty((slab.count, 1), x.m0.dtype))
+        backward.smooth_means(*slab.model, innovations, pulls, dmeans, dinnovations, *gains[:3], d.F, d.H)
+    sources = (innovations, filtered, dmeans, weights, dinnovations)
+    backward.filter_means(*slab.model[:4], slab.G, slab.W, *sources, *gains[1:], d.y, d.F, d.H, d.control, d.m0)
+
+
+def _back_through_covariances(
+    slab: _Slabs, smooth: bool, dcovariances: np.ndarray, gains: _GainGradients, d: _Inputs
+) -> None:
+    if not smooth:
+        return backward.spread_covariances(slab.lengths, slab.slots, dcovariances, gains.C)
+    curvatures = _scratch(slab.C, slab.slots.shape)
+    forward.smooth_covariances(*slab.model, curvatures, np.empty((1, 1), dcovariances.dtype))
+    backward.smooth_covariances(*slab.model, curvatures, dcovariances, *gains[:3], d.F, d.H)
+
+
+def kalman_backward(*args: Any) -> list[Tensor]:
+    if max(args[2].shape[2:]) > MOST_STATES:
+        return reference.kalman_backward(*args)
+    ragged, shared, smooth, *given, dlog_likelihoods = args[8:]
+    inputs, lengths = _prepare(args[:8], ragged)
     batch, steps = inputs.y.shape
-    dmean_table = _table(torch.zeros_like(tensors[6][:1]) if dmeans is None else dmeans)
-    dcovariance_table = None if dcovariances is None else _table(dcovariances)
-    weights = np.zeros(batch) if dlog_likelihoods is None else dlog_likelihoods.double().contiguous().numpy()
-    own = [len(table) > 1 or batch == 1 for table in inputs]  # the others' gradients are sums over the batch
-    results = [np.empty(tensor.shape, inputs.y.dtype[0].base) for tensor in tensors]
-    sums: dict[int, list[np.ndarray]] = {}
+    dmeans, dcovariances = (None if gradient is None else _table(gradient) for gradient in given)
+    smooth_means = smooth and dmeans is not None
+    dmeans = np.zeros((1, 1), inputs.m0.dtype) if dmeans is None else dmeans
+    weights = np.zeros(batch) if dlog_likelihoods is None else np.array(dlog_likelihoods.numpy(force=True), np.float64)
+    results = [np.empty(tensor.shape, inputs.y.dtype[0].base) for tensor in args[:8]]
+    broadcast = [i for i, table in enumerate(inputs) if len(table) < batch]
+    totals: dict[int, dict[int, np.ndarray]] = {}  # each thread's sums, for the inputs that the batch shares
 
     def run(first: int, last: int) -> None:
-        totals = sums[first] = [
-            _scratch(table, (0 if mine else 1, table.shape[1]), np.zeros) for table, mine in zip(inputs, own)
-        ]
-        for slab in _slabs(first, last, inputs, lengths, shared):
-            x, rows = slab.inputs, slab.rows
-            d = _Inputs(*(_scratch(t, t.shape, np.zeros) if mine else s for t, s, mine in zip(x, totals, own)))
-            if not shared or rows.start == first:
-                size = (
-                    len(slab.slots),
-                    steps
-                    if slab.count > 1 and not shared
-                    else slab.slots[0, slab.lengths[0] - 1] + 1
-                    if slab.lengths[0]
-                    else 1,
-                )
-                dC, dB, dS = (_scratch(like, size, np.zeros) for like in (x.F, x.H, x.R))
-                dnormalizers = np.zeros(size)
-            innovations, filtered = slab.per_step(x.y), slab.per_step(x.m0)
-            slab.filter_means(innovations, filtered, np.empty(slab.count))
-            dmean, dinnovations = _rows(dmean_table, rows), _scratch(x.y, (1, 1), np.zeros)
-            if smooth and dmeans is not None:
-                pulls, dinnovations = slab.per_step(x.m0), _scratch(x.y, x.y.shape)
-                forward.smooth_means(*slab.model, innovations, filtered, pulls, np.empty((slab.count, 1), dmean.dtype))
-                backward.smooth_means(*slab.model, innovations, pulls, dmean, dinnovations, dC, dB, dS, d.F, d.H)
-            if dcovariance_table is not None and (not shared or rows.start == 0):
-                dcovariance = _rows(dcovariance_table, rows)
-                if smooth:
-                    curvatures = _scratch(x.F, slab.slots.shape)
-                    forward.smooth_covariances(*slab.model, curvatures, np.empty((1, 1), x.F.dtype))
-                    backward.smooth_covariances(*slab.model, curvatures, dcovariance, dC, dB, dS, d.F, d.H)
-                else:
-                    backward.gather_covariances(slab.lengths, slab.slots, dcovariance, dC)
-            backward.filter_means(
-                x.F, x.H, slab.lengths, slab.slots, slab.G, slab.W, innovations, filtered, dmean, weights[rows],
-                dinnovations, dB, dS, dnormalizers, d.y, d.F, d.H, d.control, d.m0,
-            )  # fmt: skip
-            if not shared or rows.stop == last:
-                backward.filter_covariances(
-                    x.F, x.H, x.Q, x.P0, *slab.model[2:], dC, dB, dS, dnormalizers, d.F, d.H, d.Q, d.R, d.P0
-                )
-            for result, gradient, mine in zip(results, d, own):
-                if mine:
-                    result[rows] = gradient["matrix"].reshape(result[rows].shape)
+        sums = totals[first] = {i: _scratch(inputs[i], inputs[i].shape, np.zeros) for i in broadcast}
+        slab = _Slabs(first, last, inputs, lengths, shared)
+        for rows in slab:
+            x = slab.inputs
+            d = _Inputs(*(sums[i] if i in sums else _scratch(t, t.shape, np.zeros) for i, t in enumerate(x)))
+            if slab.new_gains:
+                size = (len(slab.slots), slab.used_slots)
+                gains = _GainGradients._make([*(_scratch(t, size, np.zeros) for t in (x.F, x.H, x.R)), np.zeros(size)])
+            _back_through_means(slab, smooth_means, _rows(dmeans, rows), weights[rows], gains, d)
+            if dcovariances is not None and slab.owns_covariances:
+                _back_through_covariances(slab, smooth, _rows(dcovariances, rows), gains, d)
+            if slab.last_of_gains:
+                backward.filter_covariances(*slab.model, x.Q, x.P0, *gains, d.F, d.H, d.Q, d.R, d.P0)
+            for i, gradient in enumerate(d):
+                if i not in sums:
+                    results[i][rows].reshape(-1)[:] = gradient.reshape(-1).view(np.float64)
 
     run_split(run, batch, threaded=batch * steps >= THREADED_STEPS)
-    for i, result in enumerate(results):
-        if not own[i]:
-            result[:] = sum(sums[first][i]["matrix"] for first in sorted(sums)).reshape(result.shape)
+    for i in broadcast:
+        results[i].reshape(-1)[:] = sum(totals[first][i].reshape(-1).view(np.float64) for first in sorted(totals))
     return [torch.from_numpy(result) for result in results]

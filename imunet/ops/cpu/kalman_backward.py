@@ -66,7 +66,7 @@ def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, dcovarian
 
 
 @kernel
-def gather_covariances(lengths, slots, dcovariances, dCs):
+def spread_covariances(lengths, slots, dcovariances, dCs):
     for b in range(slots.shape[0]):
         for t in range(lengths[b]):
             add(dCs, b, slots[b, t], at(dcovariances, b, t))
@@ -77,7 +77,7 @@ def filter_means(
     Fs, Hs, lengths, slots, Gs, Ws, innovations, means, dmeans, dlog_likelihoods, dinnovations,
     dBs, dSs, dnormalizers, dy, dFs, dHs, dcontrols, dm0,
 ):  # fmt: skip
-    K = zeros(zeros(Gs).T)
+    F, H, K = zeros(Fs), zeros(Hs), zeros(zeros(Gs).T)
     for b in range(innovations.shape[0]):
         group, weight = min(b, slots.shape[0] - 1), dlog_likelihoods[b]
         carried, slot = zeros(means), -1
@@ -85,11 +85,13 @@ def filter_means(
             later, slot = slot, slots[group, t]
             G, innovation = at(Gs, b, slot), at(innovations, b, t)
             if slot != later:
+                F[:] = at(Fs, b, t)
+                H[:] = at(Hs, b, t)
                 K[:] = G.T
             dmean = carried + at(dmeans, b, t)
             weighted = innovation @ at(Ws, b, slot)
             dinnovation = dmean @ K + (at(dinnovations, b, t) - weight * weighted)
-            dpredicted = dmean - dinnovation @ at(Hs, b, t)
+            dpredicted = dmean - dinnovation @ H
             at(dy, b, t)[:] = dinnovation
             add(dHs, b, t, dinnovation.T @ (innovation @ G - at(means, b, t)))
             add(dBs, b, slot, weighted.T @ dmean)
@@ -100,12 +102,12 @@ def filter_means(
             else:
                 add(dcontrols, b, t, dpredicted)
                 add(dFs, b, t, dpredicted.T @ at(means, b, t - 1))
-                carried[:] = dpredicted @ at(Fs, b, t)
+                carried[:] = dpredicted @ F
 
 
 @kernel
 def filter_covariances(
-    Fs, Hs, Qs, P0, lengths, slots, Cs, Gs, Ws, dCs, dBs, dSs, dnormalizers, dFs, dHs, dQs, dRs, dP0
+    Fs, Hs, lengths, slots, Cs, Gs, Ws, Qs, P0, dCs, dBs, dSs, dnormalizers, dFs, dHs, dQs, dRs, dP0
 ):
     for b in range(slots.shape[0]):
         carried = zeros(Fs)

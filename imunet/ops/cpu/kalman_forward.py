@@ -51,11 +51,14 @@ def negligible(change, scale):
 
 @kernel
 def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normalizers):
-    """Fill `slots` and, for each slot, C, G, W and the log of the innovation density's constant."""
+    """Fill `slots` and, for each slot, C, G, W and the log of the innovation density's constant.
+
+    Returns the most slots that a sequence took.
+    """
     fixed = max(Fs.shape[1], Hs.shape[1], Qs.shape[1], Rs.shape[1]) == 1
     F, H, C = zeros(Fs), zeros(Hs), zeros(Fs)
     Ft, Ht, memory = zeros(F), zeros(H.T), zeros(F)
-    unit = identity(Rs)
+    unit, used = identity(Rs), 1
     for b in range(slots.shape[0]):
         slot, steady, settled = -1, False, False
         for t in range(lengths[b]):
@@ -113,6 +116,8 @@ def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normal
             at(Gs, b, slot)[:] = G
             at(Ws, b, slot)[:] = Z.T @ Z
             normalizers[b, slot] = 0.5 * (normalizer + math.log(product))
+        used = max(used, slot + 1)
+    return used
 
 
 @kernel
@@ -142,17 +147,19 @@ def filter_means(y, Fs, Hs, controls, m0, lengths, slots, Gs, Ws, normalizers, i
 @kernel
 def smooth_means(Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered, pulls, means):
     """Fill the pulls and the smoothed means."""
-    K = zeros(zeros(Gs).T)
+    F, H, K = zeros(Fs), zeros(Hs), zeros(zeros(Gs).T)
     for b in range(means.shape[0]):
         pull, slot = zeros(pulls), -1
         for t in range(lengths[b] - 1, -1, -1):
             later, slot = slot, slots[min(b, slots.shape[0] - 1), t]
             if slot != later:
+                F[:] = at(Fs, b, t)
+                H[:] = at(Hs, b, t)
                 K[:] = at(Gs, b, slot).T
             at(pulls, b, t)[:] = pull
             at(means, b, t)[:] = at(filtered, b, t) + pull @ at(Cs, b, slot)
             residual = at(innovations, b, t) @ at(Ws, b, slot) - pull @ K
-            pull[:] = (pull + residual @ at(Hs, b, t)) @ at(Fs, b, t)
+            pull[:] = (pull + residual @ H) @ F
 
 
 @kernel
@@ -176,8 +183,8 @@ def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, covarianc
 
 
 @kernel
-def spread_covariances(first, last, lengths, slots, Cs, covariances):
-    """Fill steps `first` to `last` of the filtered covariances."""
+def spread_covariances(lengths, slots, Cs, covariances):
+    """Fill the filtered covariances."""
     for b in range(slots.shape[0]):
-        for t in range(first, min(last, lengths[b])):
+        for t in range(lengths[b]):
             at(covariances, b, t)[:] = at(Cs, b, slots[b, t])

@@ -27,14 +27,14 @@ _UNROLLED = 32  # an operation of more vector instructions than this loops over 
 
 
 @cache
-def record(dtype: Any, rows: int, columns: int) -> np.dtype:
+def record(dtype: Any, shape: tuple[int, int]) -> np.dtype:
     """The dtype of one matrix. It carries the size into a kernel's signature."""
-    return np.dtype([("matrix", dtype, (rows, columns))])
+    return np.dtype([("matrix", dtype, shape)])
 
 
 def records(array: np.ndarray) -> np.ndarray:
-    """View a contiguous (I, J, rows, columns) array as an (I, J) table of matrices."""
-    return np.ndarray(array.shape[:2], record(array.dtype, *array.shape[2:]), array)
+    """View a contiguous (I, J, rows, columns) array as an (I, J) table of matrices. (I, J, columns) gives rows."""
+    return np.ndarray(array.shape[:2], record(array.dtype, (1, *array.shape[2:])[-2:]), array)
 
 
 class Matrix(types.Type):

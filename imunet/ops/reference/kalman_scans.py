@@ -1,0 +1,185 @@
+"""The Kalman filter, the smoother and their gradients as algebra on all steps at once, around two scans.
+
+A device supplies the scans. Tensors are (batch or 1, time or 1, ...), and vectors multiply from the left.
+
+    F, H, Q, R   transition, observation, process noise, measurement noise
+    P, C         covariance before and after a step's measurement
+    W, G         inverse of the innovation's covariance S = H P H' + R (0 for missing channels), and the gain's
+                 transpose W H P
+    L            closed loop (I - G' H) F, which takes one filtered mean to the next; 0 at step 0
+    pull         smoothed mean = filtered mean + pull C     (the Bryson–Frazier form, which never inverts P)
+    curvature    smoothed covariance = C - C curvature C
+    dX           the gradient of X; B stands for H P
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+class Gains(NamedTuple):
+    P: Tensor
+    C: Tensor
+    G: Tensor
+    W: Tensor
+    L: Tensor
+    normalizer: Tensor  # log of the innovation density's constant
+
+
+class Scans(NamedTuple):
+    gains: Callable[..., Gains]  # (seen, F, H, Q, R, P0)
+    affine: Callable[..., Tensor]  # (A, b, reverse): x = A x + b for vectors, X = A X A' + b for matrices
+
+
+def _times(*factors: Tensor) -> Tensor:
+    """The product, step by step. Unlike `@`, einsum does not copy a matrix out along the axes that it broadcasts."""
+    return reduce(lambda a, b: torch.einsum("bt...i,btij->bt...j", a, b), factors)
+
+
+def _outer(a: Tensor, b: Tensor, like: Tensor) -> Tensor:
+    """a' b for each step, summed over the axes along which `like` broadcasts."""
+    kept = "".join(axis for axis, size in zip("bt", like.shape, strict=False) if size > 1)
+    return torch.einsum(f"bti,btj->{kept}ij", a, b).reshape(*like.shape[:2], a.shape[-1], b.shape[-1])
+
+
+def _symmetric(x: Tensor) -> Tensor:
+    return 0.5 * (x + x.mT)
+
+
+def _shifted(x: Tensor, by: int) -> Tensor:
+    """x[t - by] at each step t, and 0 where there is none."""
+    return pad(x, (0, 0) * (x.ndim - 2) + (by, -by))
+
+
+def _where(steps: Tensor, x: Tensor, otherwise: Tensor | float = 0.0) -> Tensor:
+    return torch.where(steps[(..., *(None,) * (x.ndim - 2))], x, otherwise)
+
+
+class Posterior:
+    """Filters on construction. Takes the op's inputs."""
+
+    def __init__(self, scans: Scans, inputs: tuple[Tensor, ...], lengths: Tensor | None, shared: bool) -> None:
+        self.scans, self.inputs = scans, inputs
+        device = inputs[0].device
+        self.dtype = torch.float32 if device.type == "mps" else torch.float64
+        y, F, H, Q, R, control, m0, P0 = (x.detach().to(self.dtype) for x in inputs)
+        time = torch.arange(y.shape[1], device=device)[None]
+        self.later, self.within = time > 0, None if lengths is None else time < lengths[:, None]
+        if self.within is not None:  # past its end, a sequence becomes a model that is certain of 0
+            y = _where(self.within, y, torch.nan)
+            F, H, Q, R, control = (_where(self.within, x) for x in (F, H, Q, R, control))
+            m0, P0 = (_where(self.within[:, :1], x) for x in (m0, P0))
+        self.F, self.H = F, H
+        seen = ~y.isnan()
+        self.gains = gains = scans.gains(seen[:1] if shared else seen, F, H, *map(_symmetric, (Q, R, P0)))
+
+        def innovations(predicted: Tensor) -> Tensor:
+            return torch.where(seen, y - _times(predicted, H.mT), 0.0)
+
+        control = _where(self.later, control, m0)
+        self.means = scans.affine(gains.L, control + _times(innovations(control), gains.G), False)
+        self.predicted = control + _where(self.later, _times(_shifted(self.means, 1), F.mT))
+        self.innovations = innovations(self.predicted)
+        self.weighted = _times(self.innovations, gains.W)
+
+    def _from_later_steps(self, source: Tensor) -> Tensor:
+        """What reaches each filtered state when each later step hands `source` back to the state before it."""
+        return _shifted(self.scans.affine(self.gains.L.mT, source, True), -1)
+
+    def _pulls(self) -> Tensor:
+        return self._from_later_steps(_times(self.weighted, self.H, self.F))
+
+    def _curvatures(self) -> Tensor:
+        HF = _times(self.H, self.F)
+        return self._from_later_steps(_times(HF.mT, self.gains.W, HF))
+
+    def outputs(self, smooth: bool) -> tuple[Tensor, ...]:
+        means, C = self.means, self.gains.C
+        log_likelihood = self.gains.normalizer.sum(1) - 0.5 * (self.weighted * self.innovations).sum((1, 2))
+        if smooth:
+            means, C = means + _times(self._pulls(), C), _symmetric(C - _times(C, self._curvatures(), C))
+        return tuple(x.to(self.inputs[0].dtype).contiguous() for x in (means, C, log_likelihood))
+
+    def gradients(self, smooth: bool, *given: Tensor | None) -> list[Tensor]:
+        """Those of the inputs, from those of the means, the covariances and the log-likelihood."""
+        dmeans, dcovariances, weight = (None if x is None else x.to(self.dtype) for x in given)
+        C, G, W = self.gains.C, self.gains.G, self.gains.W
+        self.dC, self.dB, self.dS = (torch.zeros_like(x) for x in (C, G, W))
+        self.dF, self.dH = torch.zeros_like(self.F), torch.zeros_like(self.H)
+        weight = self.means.new_zeros(len(self.means)) if weight is None else weight
+        dinnovations = -weight[:, None, None] * self.weighted
+        if smooth and dmeans is not None:
+            dinnovations += self._back_through_pulls(dmeans)
+        if dcovariances is not None:
+            self.dC += self._back_through_curvatures(_symmetric(dcovariances)) if smooth else dcovariances
+        self.dS += 0.5 * _outer(weight[:, None, None] * self.weighted, self.weighted, W)
+        self.dS -= 0.5 * weight.sum_to_size(len(W))[:, None, None, None] * W
+        dy, dpredicted = self._back_through_means(
+            torch.zeros_like(self.means) if dmeans is None else dmeans, dinnovations
+        )
+        dR, dP = self._back_through_gains()
+        dF = self.dF
+        if self.within is not None:
+            dF, dpredicted, dP = (_where(self.within, x) for x in (dF, dpredicted, dP))
+        dcontrol, dQ = _where(self.later, dpredicted), _where(self.later, dP)
+        pairs = zip((dy, dF, self.dH, dQ, dR, dcontrol, dpredicted[:, :1], dP[:, :1]), self.inputs, strict=True)
+        return [d.sum_to_size(x.shape).to(x.dtype, copy=True, memory_format=torch.contiguous_format) for d, x in pairs]
+
+    def _back_through_pulls(self, dmeans: Tensor) -> Tensor:
+        F, H, (_, C, G, W, L, _) = self.F, self.H, self.gains
+        pulls, dpulls = self._pulls(), _shifted(self.scans.affine(L, _times(dmeans, C), False), 1)
+        residuals = self.weighted - _times(pulls, G.mT)
+        dpriors = _times(dpulls, F.mT)
+        dinnovations = _times(dpriors, H.mT, W)
+        self.dF += _outer(pulls + _times(residuals, H), dpulls, F)
+        self.dH += _outer(residuals, dpriors, H)
+        self.dS -= _outer(self.weighted, dinnovations, W)
+        self.dB -= _outer(dinnovations, pulls, G)
+        self.dC += _outer(pulls, dmeans, C)
+        return dinnovations
+
+    def _back_through_curvatures(self, dsmoothed: Tensor) -> Tensor:
+        F, H, (_, C, G, W, L, _) = self.F, self.H, self.gains
+        curvatures = self._curvatures()
+        carried = _times(F, _shifted(self.scans.affine(L, -_times(C, dsmoothed, C), False), 1))
+        WH, A = _times(W, H), torch.eye(F.shape[-1], dtype=F.dtype, device=F.device) - _times(G.mT, H)
+        bent, dpriors = _times(curvatures, A), _times(carried, F.mT)
+        dA = 2 * _times(bent, dpriors)
+        self.dF += 2 * _times(_times(H.mT, WH) + _times(A.mT, bent), carried).sum_to_size(F.shape)
+        self.dH += (2 * _times(WH, dpriors) - _times(G, dA)).sum_to_size(H.shape)
+        self.dS -= _times(WH, dpriors, WH.mT)
+        self.dB -= _times(WH, dA.mT)
+        return dsmoothed - 2 * _times(dsmoothed, C, curvatures)
+
+    def _back_through_means(self, dmeans: Tensor, dinnovations: Tensor) -> tuple[Tensor, Tensor]:
+        F, H, G = self.F, self.H, self.gains.G
+
+        def step(dmeans: Tensor) -> tuple[Tensor, Tensor]:
+            dy = dinnovations + _times(dmeans, G.mT)
+            return dy, dmeans - _times(dy, H)
+
+        dmeans = dmeans + self._from_later_steps(_times(step(dmeans)[1], F))
+        dy, dpredicted = step(dmeans)
+        self.dF += _outer(dpredicted, _shifted(self.means, 1), F)
+        self.dH -= _outer(dy, self.predicted, H)
+        self.dB += _outer(self.weighted, dmeans, G)
+        return dy, dpredicted
+
+    def _back_through_gains(self) -> tuple[Tensor, Tensor]:
+        F, H, (P, C, G, *_) = self.F, self.H, self.gains
+
+        def step(dC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            GdC = _times(G, dC)
+            dS = _symmetric(self.dS + _times(GdC - self.dB, G.mT))
+            dB = _times(dS, H) + self.dB - 2 * GdC
+            return dS, dB, dC + _symmetric(_times(H.mT, dB))
+
+        dC = _symmetric(self.dC)
+        dS, dB, dP = step(dC + self._from_later_steps(_times(F.mT, step(dC)[2], F)))
+        self.dF += 2 * _times(dP, F, _shifted(C, 1)).sum_to_size(F.shape)
+        self.dH += _times(dB + _times(dS, H), P).sum_to_size(H.shape)
+        return dS, dP
