@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from imunet.errors import InputError
+from imunet.export.segments import OnnxSegmentFinder
 from imunet.models.base import Finder, Layout, Outputs, Push
 from imunet.models.feed import mount_input
 from imunet.models.stepwise import StepFinder
@@ -51,7 +52,7 @@ class OnnxStepFinder(StepFinder):
         return push
 
 
-RUNNERS: dict[str, Callable[[Any, dict[str, Any]], Finder]] = {"stream": OnnxStepFinder}
+RUNNERS: dict[str, Callable[[Any, dict[str, Any]], Finder]] = {"stream": OnnxStepFinder, "segments": OnnxSegmentFinder}
 
 
 def open_onnx(path: Path) -> Finder:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import onnx
 
 from imunet.errors import InputError
 from imunet.export.runner import open_onnx
+from imunet.export.segments import segment_difference, segment_graph
 from imunet.export.streaming import streaming_graph
 from imunet.io.atomic import atomic_path
 from imunet.models.base import Model
+from imunet.models.events_paper import EventsPaper
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.stepwise import StepFinder, StepModel
 from imunet.simulate import SCENARIOS, simulate_drive
@@ -25,13 +28,16 @@ def export_model(model: Model, path: str | os.PathLike[str], aggressive: Mapping
     """Write `model` as one ONNX file. Returns the largest difference in probability from torch on a test drive."""
     if Path(path).suffix.lower() != ".onnx":
         raise InputError(f"{path}: the name of an exported file must end in .onnx")
-    if not isinstance(model, StepModel):
+    if isinstance(model, StepModel):
+        graph, check = streaming_graph(model, aggressive_limits(aggressive)), partial(_streaming_difference, model)
+    elif isinstance(model, EventsPaper):
+        graph, check = segment_graph(model, aggressive_limits(aggressive)), partial(segment_difference, model)
+    else:
         raise InputError(f"a {model.kind} model cannot be exported")
-    graph = streaming_graph(model, aggressive_limits(aggressive))
     onnx.checker.check_model(graph)
     with atomic_path(path) as temporary:
         temporary.write_bytes(graph.SerializeToString())
-        difference = _streaming_difference(model, open_onnx(temporary))
+        difference = check(open_onnx(temporary))
         if not difference <= TOLERANCE:
             raise InputError(f"the exported graph differs from torch by {difference:.2g}, so {path} was not written")
     return difference

@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("default.safetensors")
 KINDS = {
     "recognizer": ("imunet.models.recognizer", "Recognizer"),
+    "events_paper": ("imunet.models.events_paper", "EventsPaper"),
+    "states_paper": ("imunet.models.states_paper", "StatesPaper"),
 }
 
 
