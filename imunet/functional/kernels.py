@@ -1,7 +1,9 @@
 """Kernels, and weighted sums of them over support vectors."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,7 +37,7 @@ class Kernel:
 RBF = Kernel()
 
 
-def standardise(x: Tensor, vectors: Tensor, gamma: Tensor, kernel: Kernel) -> tuple[Tensor, Tensor]:
+def _standardise(x: Tensor, vectors: Tensor, gamma: Tensor, kernel: Kernel) -> tuple[Tensor, Tensor]:
     """`x` and `vectors` for a kernel of width 1, in `x`'s dtype or float32, whichever is wider."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     x, vectors = x.to(dtype), vectors.to(torch.promote_types(vectors.dtype, dtype))
@@ -82,6 +84,11 @@ def _check_shapes(x: Tensor, vectors: Tensor, gamma: Tensor) -> None:
         raise ValueError(f"gamma must be a scalar, not {tuple(gamma.shape)}")
 
 
+def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Half precision cannot tell near points apart."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
 def _as_width(gamma: Tensor | float, vectors: Tensor) -> Tensor:
     return gamma if isinstance(gamma, Tensor) else vectors.new_full((), gamma)
 
@@ -90,8 +97,8 @@ def kernel_matrix(x: Tensor, vectors: Tensor, gamma: Tensor | float, kernel: Ker
     """The kernel between `x` (..., features) and `vectors` (vectors, features): (..., vectors)."""
     gamma = _as_width(gamma, vectors)
     _check_shapes(x, vectors, gamma)
-    with torch.autocast(x.device.type, enabled=False):
-        return _unit_matrix(*standardise(x, vectors, gamma, kernel), kernel)
+    with _full_precision(x.device):
+        return _unit_matrix(*_standardise(x, vectors, gamma, kernel), kernel)
 
 
 def grouped_kernel_sums(
@@ -102,11 +109,11 @@ def grouped_kernel_sums(
     _check_shapes(x, vectors, gamma)
     if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
         raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
-    with torch.autocast(x.device.type, enabled=False):  # half precision cannot tell near points apart
-        x, vectors = standardise(x, vectors, gamma, kernel)
+    with _full_precision(x.device):
+        x, vectors = _standardise(x, vectors, gamma, kernel)
         weights = weights.to(x.dtype)
         groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]
-        return [_unit_sum(x, *group, kernel, len(vectors)) for group in groups]
+        return [_unit_sum(x, some, their_weights, kernel, len(vectors)) for some, their_weights in groups]
 
 
 def kernel_sum(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:

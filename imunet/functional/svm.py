@@ -11,10 +11,11 @@ def pairwise_margins(support: Tensor) -> Tensor:
 
     Both are (classes, classes - 1, rows), and a class's opponents are the other classes in order.
     """
-    classes = support.shape[0]
-    pairs = [(own, other) for own in range(classes) for other in range(classes) if other != own]
-    opposite = [other * (classes - 1) + own - (own > other) for own, other in pairs]
-    return support - support.flatten(0, 1)[torch.tensor(opposite, device=support.device)].reshape(support.shape)
+    order = torch.arange(support.shape[0], device=support.device)
+    own, place = order[:, None], order[:-1]
+    later = (place >= own).long()
+    opponent, own_place = place + later, own - 1 + later
+    return support - support.flatten(0, 1)[opponent * len(place) + own_place]
 
 
 def voted_scores(margins: Tensor, break_ties: bool) -> Tensor:

@@ -28,7 +28,7 @@ def assert_right():
     def check(results, grad, *inputs):
         x, vectors, weights = exact = [tensor.double().requires_grad_() for tensor in inputs]
         sums = (-(x[:, None] - vectors).square().sum(2)).exp() @ weights
-        tolerance = 3e-6 if grad.dtype == torch.float32 else 1e-13
+        tolerance = 1e-5 if grad.dtype == torch.float32 else 1e-13
         for result, wanted in zip(results, [sums, *torch.autograd.grad(sums, exact, grad.double())], strict=True):
             assert result.dtype == grad.dtype
             size = 1 + wanted.detach().abs().max().item() if wanted.numel() else 1

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from imunet.functional import Kernel, kernel_matrix, kernel_sum
+from imunet.nn import KernelSVM
 from imunet.ops import rbf as ops
 from imunet.ops.reference import rbf as reference
 
@@ -97,6 +98,14 @@ def test_compiles_as_one_graph_for_any_number_of_rows(problem, device):
         ours, wanted = compiled(*inputs), kernel_sum(*inputs)
         torch.testing.assert_close(ours, wanted)
         torch.testing.assert_close(torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(wanted, inputs, grad))
+
+
+@pytest.mark.parametrize("form", [{}, {"vectors_per_class": [2, 3, 1]}], ids=["one score a class", "one against one"])
+def test_the_module_compiles_and_runs_on_any_device(form):
+    module, x = KernelSVM(4, 3, 6, **form), torch.randn(2, 5, 4)
+    torch.testing.assert_close(torch.compile(module, fullgraph=True, backend="eager")(x), module(x))
+    module.to("meta")(x.to("meta")).sum().backward()
+    assert module.vectors.grad.shape == (6, 4)
 
 
 @pytest.mark.parametrize("name", ["rbf", "poly"])

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from imunet.ops.reference.rbf import LOWEST_EXPONENT
 
-_FEATURES = numba.config.CPU_FEATURES
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 # Six rows of two registers, with their operands, just fill the 16 registers of AVX2.
 TILE_BYTES = (
     128 if "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES) else 64

@@ -1,13 +1,21 @@
-"""Gaussian kernel sums on a CPU. A thread holds one `ROWS` × `BLOCK` piece of the kernel matrix at a time, in cache."""
+"""Gaussian kernel sums on a CPU. A thread holds one `HEIGHT` × `BLOCK` piece of the kernel matrix at a time, in cache.
+
+The forward pass lays rows of `x` across a piece and vectors down it, so that few outputs cost little. The backward pass
+does the opposite, which suits its sums over rows.
+"""
+
+import math
 
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from torch import Tensor
 
 from imunet.ops.cpu.matmul import SHORT, TILE_BYTES, add_product, multiply_by_product, set_exp2_of_product
 from imunet.ops.cpu.runtime import kernel, run_split
 
-ROWS, BLOCK = 96, 64
+HEIGHT, BLOCK = 96, 64
+SHARES_PER_THREAD = 8
 THREADED_FROM = 8_000_000  # multiply-adds; below this, waking a thread costs more than it saves
 
 
@@ -17,7 +25,7 @@ def _round_up(count: int, step: int) -> int:
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Starts on a cache line, since a vector load that straddles two costs double."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
@@ -42,7 +50,13 @@ def _transposed(matrix: np.ndarray) -> np.ndarray:
 def _exponent_factors(vectors: np.ndarray) -> np.ndarray:
     """The product of `[x, |x|², 1]` with these is the kernel's logarithm to base 2."""
     norms = np.einsum("sf,sf->s", vectors, vectors)[:, None]
-    return _transposed(np.hstack([2 * vectors, -np.ones_like(norms), -norms]) * vectors.dtype.type(np.log2(np.e)))
+    return np.hstack([2 * vectors, -np.ones_like(norms), -norms]) * vectors.dtype.type(np.log2(np.e))
+
+
+@register_jitable
+def _tile_height(rows: int) -> int:
+    """The least height that a product can have and that covers `rows`."""
+    return max(SHORT, rows + rows % 2)
 
 
 @kernel
@@ -59,34 +73,28 @@ def _extend_rows(extended: np.ndarray, x: np.ndarray) -> None:
 
 
 @kernel
-def _forward(
-    first: int,
-    last: int,
-    x: np.ndarray,
-    factors: np.ndarray,
-    weights: np.ndarray,
-    count: int,
-    pieces: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    extended = np.zeros((ROWS, factors.shape[1]), x.dtype)
-    sums = np.empty((ROWS, weights.shape[2]), x.dtype)
-    lanes = TILE_BYTES // x.itemsize
-    for part in range(first, last):
-        end = len(x) * (part + 1) // len(pieces)
-        for top in range(len(x) * part // len(pieces), end, ROWS):
-            rows = min(ROWS, end - top)
-            height = max(SHORT, rows + rows % 2)
-            _extend_rows(extended, x[top : top + rows])
-            sums.fill(0)
-            for block in range(len(factors)):
-                width = min(BLOCK, count - block * BLOCK)
-                piece = pieces[part, :height, : -(-width // lanes) * lanes]
-                set_exp2_of_product(piece, extended, factors[block])
-                add_product(sums[:height], piece, weights[block, :width])
-            for row in range(rows):
-                for column in range(out.shape[1]):
-                    out[top + row, column] = sums[row, column]
+def _forward(x: np.ndarray, factors: np.ndarray, weights: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
+    """`factors` has `SHORT` spare rows, and `weights` spare columns up to a tile's height."""
+    features, count = x.shape[1], len(weights)
+    extended, sums, piece = scratch[: features + 2], scratch[features + 2 : -HEIGHT], scratch[-HEIGHT:]
+    extended[features + 1] = 1
+    for left in range(0, len(x), BLOCK):
+        rows = min(BLOCK, len(x) - left)
+        for row in range(rows):
+            for feature in range(features):
+                extended[feature, row] = x[left + row, feature]
+        extended[features] = 0
+        for feature in range(features):
+            for row in range(BLOCK):
+                extended[features, row] += extended[feature, row] * extended[feature, row]
+        sums.fill(0)
+        for top in range(0, count, HEIGHT):
+            height = min(HEIGHT, count - top)
+            set_exp2_of_product(piece[: _tile_height(height)], factors[top:], extended)
+            add_product(sums, weights[top:].T, piece[:height])
+        for row in range(rows):
+            for column in range(out.shape[1]):
+                out[left + row, column] = sums[column, row]
 
 
 @kernel
@@ -105,14 +113,14 @@ def _backward(
 ) -> None:
     """With `pull = kernel * (grad @ weights.T)`, add `x.T @ pull` to a part's `moments`, and fill the gradients."""
     features, outputs = x.shape[1], grad.shape[1]
-    extended = np.zeros((ROWS, max(features + 2, SHORT)), x.dtype)
-    padded_grad = np.zeros((ROWS, grad_weights.shape[2]), x.dtype)
-    pulled, strengths = np.empty((ROWS, vectors.shape[2]), x.dtype), np.empty(ROWS, x.dtype)
+    extended = np.zeros((HEIGHT, max(features + 2, SHORT)), x.dtype)
+    padded_grad = np.zeros((HEIGHT, grad_weights.shape[2]), x.dtype)
+    pulled, strengths = np.empty((HEIGHT, vectors.shape[2]), x.dtype), np.empty(HEIGHT, x.dtype)
     for part in range(first, last):
         end = len(x) * (part + 1) // len(pieces)
-        for top in range(len(x) * part // len(pieces), end, ROWS):
-            rows = min(ROWS, end - top)
-            height = max(SHORT, rows + rows % 2)
+        for top in range(len(x) * part // len(pieces), end, HEIGHT):
+            rows = min(HEIGHT, end - top)
+            height = _tile_height(rows)
             _extend_rows(extended, x[top : top + rows])
             for row in range(rows):
                 for column in range(outputs):
@@ -142,16 +150,27 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
 
 
-def _pieces(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Room for one piece of the kernel matrix in each thread worth using."""
+def _threads(x: np.ndarray, weights: np.ndarray) -> int:
     work = len(x) * len(weights) * (x.shape[1] + weights.shape[1])
-    return _zeros((min(torch.get_num_threads(), 1 + work // THREADED_FROM), ROWS, BLOCK), x.dtype)
+    return min(torch.get_num_threads(), 1 + work // THREADED_FROM)
 
 
 def rbf_sum(*inputs: Tensor) -> Tensor:
     x, vectors, weights = _arrays(*inputs)
-    out, pieces = np.empty((len(x), weights.shape[1]), x.dtype), _pieces(x, weights)
-    run_split(_forward, len(pieces), x, _exponent_factors(vectors), _padded(weights), len(vectors), pieces, out)
+    out, threads = np.empty((len(x), weights.shape[1]), x.dtype), _threads(x, weights)
+    factors = np.zeros((len(vectors) + SHORT, x.shape[1] + 2), x.dtype)
+    wide_weights = np.zeros((len(vectors), _tile_height(weights.shape[1])), x.dtype)
+    factors[:-SHORT], wide_weights[:, : weights.shape[1]] = _exponent_factors(vectors), weights
+    # Threads take shares as they come free: after a torch op, one core is busy for milliseconds with its idle spinning.
+    share = _round_up(1 + len(x) // (threads * SHARES_PER_THREAD), 4 * BLOCK)
+    shares = iter([slice(first, first + share) for first in range(0, len(x), share)])
+
+    def work(*_: int) -> None:
+        scratch = _zeros((factors.shape[1] + wide_weights.shape[1] + HEIGHT, BLOCK), x.dtype)
+        for rows in shares:
+            _forward(x[rows], factors, wide_weights, scratch, out[rows])
+
+    run_split(work, threads)
     return torch.from_numpy(out)
 
 
@@ -161,10 +180,10 @@ def rbf_sum_backward(grad: Tensor, x: Tensor, vectors: Tensor, weights: Tensor, 
 
 def _gradients(*inputs: np.ndarray, to_x: bool) -> tuple[np.ndarray, ...]:
     grad, x, vectors, weights = inputs
-    pieces, factors = _pieces(x, weights), _exponent_factors(vectors)
+    pieces, factors = _zeros((_threads(x, weights), HEIGHT, BLOCK), x.dtype), _transposed(_exponent_factors(vectors))
     grad_x = np.empty((len(x) if to_x else 0, x.shape[1]), x.dtype)
     totals = [
-        _zeros((len(pieces), len(factors), max(SHORT, _round_up(matrix.shape[1], 2)), BLOCK), x.dtype)
+        _zeros((len(pieces), len(factors), _tile_height(matrix.shape[1]), BLOCK), x.dtype)
         for matrix in (vectors, weights)
     ]
     run_split(_backward, len(pieces), grad, x, factors, _padded(vectors), _transposed(weights), pieces, grad_x, *totals)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 # By item size. Smaller kernel values count for nothing, and lead to denormal products, which CPUs are slow at.
 LOWEST_EXPONENT = {4: -40.0, 8: -400.0}
-PIECE_SIZE = 2**18  # values of the kernel matrix held at once: about a CPU's second-level cache
+PIECE_SIZE = 2**20  # values of the kernel matrix held at once: within a CPU's cache, yet worth several threads
 FEWEST_ROWS = 128
 
 
