@@ -53,9 +53,8 @@ def run(command: str, argv: list[str]) -> int:
                     result, page = outcome.result()
                     folder = claim_folder(args.out, log)
                     write_result(result, folder, page)
-                except Exception as error:  # whatever is wrong with one log, the others go on
-                    failures[log] = _reason(error, log)
-                    del outcome  # its traceback holds the log's arrays
+                except (InputError, OSError) as error:
+                    failures[log] = str(error)
                     progress.say(f"imunet {command}: {log}: {failures[log]}", error=True)
                 else:
                     for line in describe(log, result, folder):
@@ -125,7 +124,7 @@ def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress)
     recognizer: Future[Callable[..., Result]] = Future()
     size_budget, length_budget = Budget(BYTES_IN_FLIGHT), Budget(SECONDS_IN_FLIGHT)
 
-    def work(log: Path) -> Outcome:
+    def process(log: Path) -> Outcome:
         with size_budget.hold(expanded_bytes(log)):
             progress.stage(f"reading {log}")
             recording = read_log(log, options)
@@ -134,6 +133,13 @@ def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress)
                 result = recognizer.result()(recording)
                 page = _page(recording, result) if args.report else None
         return replace(result, motion=None), page
+
+    def work(log: Path) -> Outcome:
+        try:
+            return process(log)
+        except Exception as error:  # whatever is wrong with one log, the others go on
+            reason = _reason(error, log)
+        raise InputError(reason)  # a new error, since the first one's traceback holds the log's arrays
 
     jobs = min(len(logs), args.jobs or pa.cpu_count())
     with ExitStack() as cleanup:
