@@ -96,7 +96,7 @@ def test_gradcheck_with_ragged_lengths(draw, function):
 )
 def test_ragged_batches_of_any_width_match_the_reference(draw, monkeypatch, states, shape, dtype):
     monkeypatch.setattr(cpu, "THREADED_FROM", 0)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     log_likelihoods, transition, initial = draw(9, 150, states, shape, 2 if shape == "dense" else 40, dtype)
     lengths = torch.tensor([150, 0, 1, 2, 64, 65, 66, 129, 149])
     log_likelihoods[~reference.within(lengths, 150)] = math.nan

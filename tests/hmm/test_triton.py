@@ -117,11 +117,13 @@ def launches(cuda, monkeypatch, model, names):
 
 
 @pytest.mark.skipif(INTERPRETED, reason="needs the compiler")
-@pytest.mark.parametrize(("capability", "states"), [(80, 3), (90, 9)])
-def test_kernels_compile(cuda, draw, monkeypatch, capability, states):
+@pytest.mark.parametrize(("capability", "states", "dtype"), [(80, 3, torch.float64), (90, 9, torch.float32)])
+def test_kernels_compile(cuda, draw, monkeypatch, capability, states, dtype):
     from triton.backends.compiler import GPUTarget
 
-    variants = launches(cuda, monkeypatch, draw(1, 9, states, dtype=torch.float32), ["hmm_adjoint", "hmm_viterbi"])
+    variants = launches(
+        cuda, monkeypatch, draw(1, 9, states, dtype=dtype), ["hmm_filter", "hmm_adjoint", "hmm_viterbi"]
+    )
     assert {source.name for source, _ in variants} == {
         "forward_chunks", "backward_chunks", "trace_chunks", "forward_groups", "backward_groups"
     }  # fmt: skip

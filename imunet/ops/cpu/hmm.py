@@ -16,6 +16,10 @@ from imunet.ops.cpu.staging import staged
 
 THREADED_FROM = 100_000  # numbers in the input; below this, waking a thread costs more than it saves
 
+# The number of interleaved sequences that ran fastest, for rows of up to so many bytes.
+_FILTERS_TOGETHER = {16: 4, 96: 2}
+_PATHS_TOGETHER = {32: 8, 96: 4}
+
 
 def _array(x: Tensor) -> np.ndarray:
     return x.contiguous().numpy(force=True)
@@ -55,22 +59,30 @@ def _diagonals(transition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return tables.reshape(len(offsets), 4, tables.shape[-1]), offsets
 
 
-def _side_by_side(log_likelihoods: np.ndarray, most: int) -> int:
+def _side_by_side(log_likelihoods: np.ndarray, most: dict[int, int]) -> int:
     """How many sequences to interleave. A step on short rows mostly waits for the step before it."""
-    short_rows = log_likelihoods.shape[2] * log_likelihoods.itemsize <= 96
-    return most if short_rows and len(log_likelihoods) >= 8 and log_likelihoods.size >= THREADED_FROM else 1
+    if log_likelihoods.size < THREADED_FROM:
+        return 1
+    row_bytes = log_likelihoods.shape[2] * log_likelihoods.itemsize
+    per_thread = max(1, len(log_likelihoods) // torch.get_num_threads())
+    return min(1 << (per_thread.bit_length() - 1), next((n for limit, n in most.items() if row_bytes <= limit), 1))
 
 
-def _share(work: Callable[[np.ndarray], None], chosen: np.ndarray, lengths: np.ndarray, states: int) -> None:
-    """Call `work` on parts of the `chosen` sequences, with about as many steps for each thread."""
+def _share(work: Callable[[np.ndarray], Any], chosen: np.ndarray, lengths: np.ndarray, states: int) -> list[Any]:
+    """The results of `work` on parts of the `chosen` sequences, with about as many steps for each thread."""
     if len(chosen) == 1 or lengths.sum() * states < THREADED_FROM:
-        work(chosen)
-        return
+        return [work(chosen)]
     parts = min(torch.get_num_threads(), len(chosen))
     ends = lengths[chosen].cumsum()
     shares = np.split(chosen, np.searchsorted(ends - lengths[chosen] / 2, ends[-1] * np.arange(1, parts) / parts))
-    shares = [share[lengths[share].argsort(kind="stable")] for share in shares]  # interleaved ones should end together
-    run_split(lambda first, last: [work(share) for share in shares[first:last]], parts)
+    results = [None] * parts
+
+    def run(first: int, last: int) -> None:
+        # Sorted, so that interleaved sequences end together.
+        results[first:last] = [work(share[lengths[share].argsort(kind="stable")]) for share in shares[first:last]]
+
+    run_split(run, parts)
+    return results
 
 
 def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) -> tuple[Tensor, ...]:
@@ -81,36 +93,34 @@ def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) ->
     output, totals = np.empty_like(log_likelihoods), np.empty(batch, dtype)
     label = dtype.char + ("" if sources is None else "_sources")
 
-    def run(scan: Any, tables: tuple[np.ndarray, ...], chosen: np.ndarray, kept_rows: int, lines: int) -> Any:
-        """Returns the flows (lines, K) summed over the sequences, for an adjoint."""
-        together = (
-            _side_by_side(log_likelihoods, 4 if width == 4 else 2) if scan is scaled_scan and task == FILTER else 1
-        )
-        compiled, sums = staged(scan, states, task, together, label=label), {}
+    def run(compiled: Any, tables: tuple[np.ndarray, ...], chosen: np.ndarray, kept_rows: int, lines: int) -> Any:
+        """Gives an adjoint's counts (lines, K), in the kernel's layout."""
 
-        def work(share: np.ndarray) -> None:
+        def work(share: np.ndarray) -> np.ndarray | None:
             kept = np.empty((0 if task == FILTER else steps, kept_rows, width), dtype)
             flows = counts = None
-            if task == ADJOINT and len(share):
+            if task == ADJOINT:
                 flows, counts = _table((max(lines, BLOCK),), transition, 0), np.zeros((lines, width))
-                sums[share[0]] = counts
-            if len(share):
-                arrays = (log_likelihoods, initial, lengths, seeds, sources, output, totals, kept, flows, counts)
-                compiled(*tables, share, *arrays)
+            inputs = log_likelihoods, initial, lengths, seeds, sources
+            compiled(*tables, share, *inputs, output, totals, kept, flows, counts)
+            return counts
 
-        _share(work, chosen, lengths, states)
-        return sum(sums[first][:, :states] for first in sorted(sums))
+        parts = _share(work, chosen, lengths, states)
+        return sum(part[:, :states] for part in parts) if task == ADJOINT else None
 
-    flows = run(scaled_scan, (_with_transpose(transition, 0),), np.arange(batch), 1, states)
-    counts = flows * transition if task == ADJOINT else None
-    if math.isnan(totals.sum()):
+    together = _side_by_side(log_likelihoods, _FILTERS_TOGETHER) if task == FILTER else 1
+    scaled = staged(scaled_scan, states, task, together, label=label)
+    counts = run(scaled, (_with_transpose(transition, 0),), np.arange(batch), 1, states)
+    if task == ADJOINT:
+        counts *= transition
+    if (given_up := np.isnan(totals).nonzero()[0]).size:
         tables, offsets = _diagonals(transition)
-        flows = run(wide_scan, (tables, offsets), np.flatnonzero(np.isnan(totals)), 3, len(offsets))
-        if counts is not None:
+        wide = staged(wide_scan, states, task, 1, label=label)
+        by_diagonal = run(wide, (tables, offsets), given_up, 3, len(offsets))
+        if task == ADJOINT:
             state = np.arange(states)
-            counts[state, (state + offsets[:, None]) % states] += flows
-    results = (output, totals) if counts is None else (output, counts.astype(dtype), totals)
-    return tuple(map(torch.from_numpy, results))
+            counts[state, (state + offsets[:, None]) % states] += by_diagonal
+    return tuple(map(torch.from_numpy, (output, counts.astype(dtype), totals) if task == ADJOINT else (output, totals)))
 
 
 def hmm_filter(*model: Tensor) -> tuple[Tensor, ...]:
@@ -135,7 +145,7 @@ def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
         tables, log_initial = _with_transpose(np.log(transition), -np.inf), np.log(initial)
     paths, totals = np.empty((batch, steps), np.int64), np.empty(batch, dtype)
     width = tables.shape[-1]
-    together = _side_by_side(log_likelihoods, 4)
+    together = _side_by_side(log_likelihoods, _PATHS_TOGETHER)
     compiled = staged(viterbi_scan, states, together, label=dtype.char)
 
     def work(share: np.ndarray) -> None:

@@ -285,9 +285,9 @@ def _backward(
 
 
 def _scan(
-    arithmetic: Arithmetic, states: int, task: int, together: int, chosen: Array, log_likelihoods: Array, initial: Array,
-    lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array, kept: Array,
-    flows: Array | None, counts: Array | None,
+    arithmetic: Arithmetic, states: int, task: int, together: int, chosen: Array, log_likelihoods: Array,
+    initial: Array, lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array,
+    kept: Array, flows: Array | None, counts: Array | None,
 ) -> None:  # fmt: skip
     rows = Rows(states, output.element)
     kept = kept.with_width(rows.width)

@@ -271,12 +271,12 @@ def _argument(context: Any, kind: types.Type, code: ir.Value) -> Array | Value |
 
 
 @intrinsic(prefer_literal=True)
-def _emit(typing_context: Any, variant: types.StringLiteral, arguments: types.BaseTuple) -> Any:
+def _emit(typing_context: Any, variant: types.StringLiteral, arguments: Any) -> Any:
     module, name, _, *constants = variant.literal_value.split()
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, codes: Sequence[ir.Value]) -> Any:
         _builder.set(builder)
-        pairs = zip(arguments, cgutils.unpack_tuple(builder, codes[1]), strict=True)
+        pairs = zip(arguments.types, cgutils.unpack_tuple(builder, codes[1]), strict=True)
         with _without_subnormals():
             getattr(import_module(module), name)(*map(int, constants), *(_argument(context, *pair) for pair in pairs))
         return context.get_dummy_value()
@@ -297,7 +297,7 @@ def staged(function: Callable[..., None], *constants: int, label: str) -> Callab
     variant = " ".join(map(str, (function.__module__, function.__name__, edited, *constants)))
 
     def run(*arguments: Any) -> None:
-        _emit(variant, arguments)
+        _emit(variant, arguments)  # type: ignore[call-arg, arg-type]  # numba supplies the first argument
 
     run.__qualname__ = "_".join(map(str, (function.__name__, label, *constants)))
     return kernel(run, fastmath=False, no_cfunc_wrapper=True)

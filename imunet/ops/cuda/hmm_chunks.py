@@ -149,9 +149,7 @@ def forward_chunks(
             predicted, origin = _best_into(scores, logs, others, depth, STATES, WIDTH)
             if pointers is not None:
                 tl.store(pointers + at, origin.to(tl.uint8), cell & (t < length))
-        elif transition is None:
-            predicted = _sum_into(scores, logs, others, depth, STATES, WIDTH, REAL)
-        elif dense:
+        elif transition is not None and dense:
             relative, level = _relative(scores, REAL)
             predicted = tl.log(_matmul(relative, matrix, WIDTH)).to(tl.float64) + level
         else:
@@ -211,7 +209,6 @@ def backward_chunks(
         weights = tl.load(bounds + (row + sequence + 1) * STATES + state, cell, 0.0).to(REAL)
     mass = tl.sum(weights, 1)[:, None]
     depth, depth_out = _most_neighbours(logs, STATES, WIDTH), _most_neighbours(logs_out, STATES, WIDTH)
-    dense = False
     if transition is not None:
         matrix, dense = _dense_matrix(transition, STATES, WIDTH)
 
@@ -229,7 +226,7 @@ def backward_chunks(
             weights -= sizes * _ratio(tl.sum(weights, 1)[:, None] - mass, tl.sum(sizes, 1)[:, None])
             shown = weights if COUNT else _ratio(weights, tl.sum(weights, 1)[:, None])
             tl.store(output + at, tl.where(t < length, shown, 0.0), cell & (t < steps))
-        if dense:
+        if transition is not None and dense:
             relative, _ = _relative(scores, REAL)
             ratio = _ratio(weights, _matmul(relative, matrix, WIDTH))
             earlier = relative * _matmul(ratio, tl.trans(matrix), WIDTH)
