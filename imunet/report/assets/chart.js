@@ -120,7 +120,7 @@ class Chart {
     const bottom = (low + high - span) / 2;
     const y = (value) => top + tall * (1 - (value - bottom) / span);
 
-    const step = roundStep((span * 17) / Math.max(tall, 17));
+    const step = roundStep(span / Math.max(5, tall / 22)); // two ticks at least
     for (let tick = Math.ceil(bottom / step); tick * step < bottom + span; tick++) {
       box(pen, tick ? `${INK}12` : `${INK}38`, LEFT, Math.round(y(tick * step)), pixels, 1);
       const decimals = Math.max(0, -Math.floor(Math.log10(step)));
