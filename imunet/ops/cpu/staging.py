@@ -297,7 +297,7 @@ def staged(function: Callable[..., None], *constants: int, label: str) -> Callab
     variant = " ".join(map(str, (function.__module__, function.__name__, edited, *constants)))
 
     def run(*arguments: Any) -> None:
-        _emit(variant, arguments)  # type: ignore[call-arg, arg-type]  # numba supplies the first argument
+        _emit(variant, arguments)  # type: ignore[call-arg]  # numba supplies the first argument
 
     run.__qualname__ = "_".join(map(str, (function.__name__, label, *constants)))
     return kernel(run, fastmath=False, no_cfunc_wrapper=True)
