@@ -135,7 +135,7 @@ class Recognizer(StepModel):
         states: Sequence[str] = STATES,
         events: Mapping[str, Sequence[str]] = EVENT_CLASSES,
         width: int = 32,
-        vectors: int = 256,
+        vectors: int = 160,
         kalman: bool = True,
         hmm: bool = True,
     ) -> None:

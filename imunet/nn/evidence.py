@@ -83,10 +83,10 @@ class EvidenceGatherer(nn.Module):
         settled = valid * (1 - unsettled)
 
         # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
-        unrest = (squares[:, :, 2:6] @ squares.new_tensor([[0], [1], [1e-3], [1]])).sum(2) + (0.04 * DEGREE) ** 2
+        unrest = (squares[:, :, 2:6] @ squares.new_tensor([[0], [1], [2e-4], [1]])).sum(2) + (0.04 * DEGREE) ** 2
         spin = windows.gyro[:, :, LONG]
         filled = windows.valid[:, :, LONG]
-        quiet = filled * filled * filled * torch.exp(dot(spin, spin) / -((5 * DEGREE) ** 2)) / (unrest * 3e3)
+        quiet = filled * filled * filled * torch.exp(dot(spin, spin) / -((5 * DEGREE) ** 2)) / (unrest * 300)
         moving = torch.tanh(squares[:, :, 4] @ squares.new_tensor([[0], [1 / DEGREE**2], [4], [0]]))
 
         speed, has_speed = windows.speed.unbind(2), windows.has_speed.unbind(2)

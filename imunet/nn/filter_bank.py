@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from imunet.nn.memory import Memory
 
 GROUP = 8  # kernels for each convolution group; a vector register's worth
+BLOCK = 16  # steps
+HALF_SATURATION = 3  # times a signal's scale
 
 
 class Taps(NamedTuple):
@@ -45,22 +47,31 @@ def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
 
 
 class FilterBank(nn.Module):
-    """Fixed filters followed by `softsign`, which is much like `asinh` and many times faster. Its output runs `ahead` steps late."""
+    """Fixed filters followed by `softsign`, which is like `asinh` and much faster. Runs `ahead` steps late."""
 
     kernels: Tensor
+    banded: Tensor
     rows: Tensor
 
     def __init__(self, taps: Sequence[Taps], past: int, ahead: int) -> None:
         super().__init__()
         self.signals = list(dict.fromkeys(tap.signal for tap in taps))
         self.feature_signals = [tap.signal for tap in taps for _ in range(GROUP * tap.groups)]
-        kernels = torch.cat([_kernels(tap, past, ahead) for tap in taps])
+        kernels = torch.cat([_kernels(tap, past, ahead) for tap in taps]) / HALF_SATURATION
         rows = torch.tensor([self.signals.index(name) for name in self.feature_signals[::GROUP]])
-        self.register_buffer("kernels", kernels[:, None] / 3, persistent=False)
+        shifted = [nn.functional.pad(kernels, (shift, BLOCK - 1 - shift)) for shift in range(BLOCK)]
+        banded = torch.stack(shifted).unflatten(1, (-1, GROUP)).permute(1, 3, 0, 2).flatten(2)
+        self.register_buffer("kernels", kernels[:, None], persistent=False)
+        self.register_buffer("banded", banded, persistent=False)
         self.register_buffer("rows", rows, persistent=False)
 
     def forward(self, x: Tensor, memory: Memory) -> Tensor:
-        """(batch, len(self.signals), time) to (batch, features, time)."""
-        history = memory.extend("history", x, self.kernels.shape[-1] - 1, dim=2)
-        sums = nn.functional.conv1d(history.index_select(1, self.rows), self.kernels, groups=len(self.rows))
-        return nn.functional.softsign(sums)
+        """(batch, len(self.signals), time) to (batch, time, features)."""
+        history = memory.extend("history", x, self.kernels.shape[-1] - 1, dim=2).index_select(1, self.rows)
+        if torch.compiler.is_exporting():
+            return nn.functional.softsign(nn.functional.conv1d(history, self.kernels, groups=len(self.rows))).mT
+        # The same convolution as one matrix product for each block of steps, which torch does at twice the speed.
+        (batch, _, steps), (groups, span, _) = x.shape, self.banded.shape
+        blocks = nn.functional.pad(history, (0, -steps % BLOCK)).transpose(0, 1).unfold(2, span, BLOCK)
+        features = nn.functional.softsign(blocks.flatten(1, 2) @ self.banded).view(groups, batch, -1, GROUP)
+        return features[:, :, :steps].permute(1, 2, 0, 3).flatten(2)

@@ -1,6 +1,7 @@
 """Speed, and the gravity that slope and tilt leak into the horizontal axes, by Kalman filter."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +11,29 @@ from imunet.io.recording import GRAVITY
 from imunet.nn.alignment import LEVELS
 from imunet.nn.filter_bank import pick
 from imunet.nn.framing import STEP_SECONDS
+from imunet.nn.kalman import KalmanFilter
 from imunet.nn.memory import Memory
 
 # Speed; forward and left acceleration without the leaks; and speed × yaw rate.
 MOTION = ("velocity", "pedal", "sideways", "turning")
 SPEED, FORWARD_LEAK, PITCH_BIAS, LEFT_LEAK, YAW_TO_PITCH = range(5)
 
-LEAK_SECONDS = 150  # slopes and banks do not last
+LEAK_SECONDS, BIAS_SECONDS = 150, 600  # slopes and banks do not last
 TYPICAL_SPEED, TYPICAL_SPEED_VARIANCE = 13.0, 5000.0  # a weak pull at each step, m/s and m²/s²
 SPEED_READING_VARIANCE = 2.0
-GATE_SIGNALS = ("known", "valid", "still", "yaw_size", "horizontal", "surge_change", "tilt_change", *LEVELS)
+GATE_SIGNALS = ("known", "valid", "still", "has_speed", "yaw_size", "horizontal", *LEVELS)
+MAX_LOG_GATE = 4
+EM_ITERATIONS = 5
 
-Rows = tuple[Tensor, Mapping[str, int]]
+
+class _Problem(NamedTuple):
+    """What the Kalman filter is given at each step."""
+
+    measurements: Tensor
+    transition: Tensor
+    observation: Tensor
+    control: Tensor
+    noise_scale: Tensor  # of the five process and two measurement variances
 
 
 class MotionFilter(nn.Module):
@@ -31,91 +43,96 @@ class MotionFilter(nn.Module):
     own where it has one, and a weak prior. A learnt gate scales each noise by the situation and the device.
     """
 
+    per_yaw_rate: Tensor
+    drive: Tensor
+    blindness: Tensor
+
     def __init__(self, causal: bool, enabled: bool = True) -> None:
         super().__init__()
         self.causal, self.enabled = causal, enabled
-        self.log_noise = nn.Parameter(torch.tensor([2e-3, 2e-4, 1e-10, 2e-3, 1e-7, 0.2, 1.0]).log())
+        transition = torch.diag(1 - STEP_SECONDS / torch.tensor([torch.inf, *[LEAK_SECONDS, BIAS_SECONDS] * 2]))
+        transition[SPEED, FORWARD_LEAK], transition[FORWARD_LEAK, PITCH_BIAS] = -STEP_SECONDS, GRAVITY * STEP_SECONDS
+        self.kalman = KalmanFilter(
+            transition,
+            observation=torch.eye(5)[[LEFT_LEAK, SPEED]],
+            process_noise=torch.tensor([2e-3, 2e-4, 1e-10, 2e-3, 1e-7]),
+            measurement_noise=torch.tensor([0.2, 2.0]),
+            initial_mean=torch.tensor([TYPICAL_SPEED, 0, 0, 0, 0]),
+            initial_covariance=torch.tensor([10, 0.6, 0.004, 0.4, 0.03]) ** 2,
+        )
         self.gate = nn.Linear(len(GATE_SIGNALS), 7)
         nn.init.zeros_(self.gate.weight)
         nn.init.zeros_(self.gate.bias)
         self.requires_grad_(enabled)
 
-        fixed = torch.eye(5)
-        fixed[SPEED, FORWARD_LEAK] = -STEP_SECONDS
-        fixed[FORWARD_LEAK, PITCH_BIAS] = GRAVITY * STEP_SECONDS
-        fixed[FORWARD_LEAK, FORWARD_LEAK] = fixed[LEFT_LEAK, LEFT_LEAK] = 1 - STEP_SECONDS / LEAK_SECONDS
-        fixed[PITCH_BIAS, PITCH_BIAS] = fixed[YAW_TO_PITCH, YAW_TO_PITCH] = 1 - STEP_SECONDS / (4 * LEAK_SECONDS)
-        # Transition above observation: what is fixed, and what grows with the yaw rate.
-        matrices = torch.zeros(2, 7, 5)
-        matrices[0, :5], matrices[1, FORWARD_LEAK, YAW_TO_PITCH] = fixed, GRAVITY * STEP_SECONDS
-        matrices[0, 5, LEFT_LEAK] = matrices[1, 5, SPEED] = matrices[0, 6, SPEED] = 1
+        per_yaw_rate = torch.zeros(7, 5)  # the transition, above the observation
+        per_yaw_rate[FORWARD_LEAK, YAW_TO_PITCH], per_yaw_rate[5, SPEED] = GRAVITY * STEP_SECONDS, 1
         drive = torch.zeros(2, 5)
         drive[0, SPEED], drive[1, FORWARD_LEAK] = STEP_SECONDS, -GRAVITY * STEP_SECONDS
-        buffers = {
-            "matrices": matrices,
-            "drive": drive,
-            "prior_mean": torch.tensor([TYPICAL_SPEED, 0, 0, 0, 0]),
-            "prior_covariance": torch.diag(torch.tensor([10, 0.6, 0.001, 0.4, 0.03]) ** 2),
-        }
-        for name, value in buffers.items():
-            self.register_buffer(name, value, persistent=False)
+        self.register_buffer("per_yaw_rate", per_yaw_rate, persistent=False)
+        self.register_buffer("drive", drive, persistent=False)
+        # Log factors on each noise while the horizontal axes are unknown, and so read zero.
+        self.register_buffer("blindness", torch.tensor([4.0, 3, 0, 0, 0, 9, 0]), persistent=False)
 
-    def fit(self, batches):
-        pass
+    def _problem(self, signals: Tensor, rows: Mapping[str, int]) -> _Problem:
+        inputs = pick(
+            signals, rows, ("forward", "pitch", "left", "yaw", "known", "valid", "still", "speed", "has_speed")
+        )
+        driving, left, yaw, known, valid, still, speed, has_speed = inputs.mT.split([2, 1, 1, 1, 1, 1, 1, 1], -1)
+        fixed = torch.cat([self.kalman.transition, self.kalman.observation])
+        transition, observation = (fixed + yaw[..., None] * self.per_yaw_rate).split([5, 2], 2)
+        resting = valid * still**4 / (1.02 - still)
+        variance = 1 / (resting + has_speed / SPEED_READING_VARIANCE + 1 / TYPICAL_SPEED_VARIANCE)
+        speed = (speed / SPEED_READING_VARIANCE + TYPICAL_SPEED / TYPICAL_SPEED_VARIANCE) * variance
+        gated = MAX_LOG_GATE * torch.tanh(self.gate(pick(signals, rows, GATE_SIGNALS).mT))
+        scale = (gated + (1 - known) * self.blindness).exp() * nn.functional.pad(variance, (6, 0), value=1)
+        return _Problem(torch.cat([left, speed], -1), transition, observation, driving @ self.drive, scale)
+
+    def fit(self, batches: Sequence[tuple[Tensor, Mapping[str, int]]]) -> None:
+        """EM for the noises. That of speed is kept: its priors are no real measurements."""
+        process, measurement = self.kalman.process_noise(), self.kalman.measurement_noise()
+        problems = [self._problem(*batch) for batch in batches]
+        for _ in range(EM_ITERATIONS * self.enabled):
+            statistics = [
+                self.kalman.statistics(
+                    problem.measurements,
+                    transition=problem.transition,
+                    observation=problem.observation,
+                    control=problem.control,
+                    time_steps=problem.noise_scale[..., SPEED],
+                    noise_scale=problem.noise_scale[..., 5:],
+                )
+                for problem in problems
+            ]
+            self.kalman.maximize(sum(statistics[1:], statistics[0]), process / 4, measurement / 4)
+            self.kalman.measurement_noise.assign(torch.stack([self.kalman.measurement_noise()[0], measurement[1]]))
 
     def forward(self, signals: Tensor, rows: Mapping[str, int], memory: Memory) -> Tensor:
         """(batch, channels, time) to (batch, len(MOTION), time)."""
-        names = ("forward", "pitch", "left", "yaw", "known", "valid", "still", "speed", "has_speed")
-        inputs = pick(signals, rows, names).mT
-        driving, left, yaw, known, valid, still, speed, has_speed = inputs.split([2, 1, 1, 1, 1, 1, 1, 1], -1)
+        horizontal, yaw, known, valid, speed = pick(
+            signals, rows, ("forward", "left", "yaw", "known", "valid", "speed")
+        ).split([2, 1, 1, 1, 1], 1)
         if not self.enabled:
-            return torch.cat([speed, driving[..., :1], left, TYPICAL_SPEED * yaw], -1).mT
-        transition, observation = (self.matrices[0] + yaw[..., None] * self.matrices[1]).split([5, 2], 2)
-        control = driving @ self.drive
-        resting = valid * still * still / (1.01 - still)
-        precision = resting + has_speed / SPEED_READING_VARIANCE + 1 / TYPICAL_SPEED_VARIANCE
-        speed = (speed / SPEED_READING_VARIANCE + TYPICAL_SPEED / TYPICAL_SPEED_VARIANCE) / precision
-        measurements = torch.cat([left, speed], -1)
-        blind = 1 - known
-        scales = 4 * torch.tanh(self.gate(pick(signals, rows, GATE_SIGNALS).mT))
-        noise = (scales + self.log_noise + blind * signals.new_tensor([4, 3, 0, 0, 0, 9, 0])).exp()
-        noise = torch.cat([noise[..., :6], noise[..., 6:] / precision], -1)
-        process, measurement = torch.diag_embed(noise[..., :5]), noise[..., 5:]
-        if self.causal:
-            batch = len(signals)
-            mean, covariance = (
-                memory.recall("mean", (batch, 5, 1), signals),
-                memory.recall("covariance", (batch, 5, 5), signals),
-            )
-            fresh = (covariance[:, :1, :1] == 0).to(signals.dtype)
-            first = transition[:, 0]
-            mean = (first @ mean + fresh * self.prior_mean[:, None])[..., 0] + control[:, 0]
-            covariance = first @ covariance @ first.mT + process[:, 0] + fresh * self.prior_covariance
-            result = kalman_filter(
-                measurements,
-                transition,
-                observation,
-                process,
-                measurement,
-                mean,
-                covariance,
-                control=control,
-                missing=False,
-            )
-            memory.store("mean", result.means[:, -1, :, None])
-            memory.store("covariance", result.covariances[:, -1])
-        else:
-            result = kalman_smooth(
-                measurements,
-                transition,
-                observation,
-                process,
-                measurement,
-                self.prior_mean,
-                self.prior_covariance,
-                control=control,
-                missing=False,
-            )
-        velocity, forward_leak, _, left_leak, _ = result.means.split(1, -1)
-        pedal, sideways = (driving[..., :1] - forward_leak) * known, (left - left_leak) * known
-        return torch.cat([velocity * valid, pedal, sideways, velocity * yaw], -1).mT
+            return torch.cat([speed, horizontal, TYPICAL_SPEED * yaw], 1)
+        means = self._means(self._problem(signals, rows), memory).mT
+        speed, leaks = means[:, :1], means[:, FORWARD_LEAK :: LEFT_LEAK - FORWARD_LEAK]
+        return torch.cat([speed * valid, (horizontal - leaks) * known, speed * yaw], 1)
+
+    def _means(self, problem: _Problem, memory: Memory) -> Tensor:
+        measurements, transition, observation, control, scale = problem
+        variances = scale * torch.cat([self.kalman.process_noise(), self.kalman.measurement_noise()])
+        process, measurement = variances.split([5, 2], -1)
+        process = process[..., None] * torch.eye(5, dtype=scale.dtype, device=scale.device)
+        model = measurements, transition, observation, process, measurement
+        prior = self.kalman.initial_mean, self.kalman.initial_covariance
+        if not self.causal:
+            return kalman_smooth(*model, *prior, control=control, missing=False).means
+        mean = memory.recall("mean", (scale.shape[0], 5, 1), scale)
+        covariance = memory.recall("covariance", (scale.shape[0], 5, 5), scale)
+        fresh, first = (covariance[:, :1, :1] == 0).to(scale.dtype), transition[:, 0]
+        mean = (first @ mean + fresh * prior[0][:, None])[..., 0] + control[:, 0]
+        covariance = first @ covariance @ first.mT + process[:, 0] + fresh * prior[1]
+        result = kalman_filter(*model, mean, covariance, control=control, missing=False)
+        memory.store("mean", result.means[:, -1, :, None])
+        memory.store("covariance", result.covariances[:, -1])
+        return result.means

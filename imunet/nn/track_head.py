@@ -92,7 +92,7 @@ class TrackHead(nn.Module):
     def features(self, signals: Tensor, names: Mapping[str, int], memory: Memory) -> Tensor:
         """`signals` (batch, channels, time), whose rows `names` gives, to (batch, time, features)."""
         sampled = self.bank(pick(signals, names, self.bank.signals), memory)
-        return torch.cat([sampled, pick(signals, names, self.context)], 1).mT
+        return torch.cat([sampled, pick(signals, names, self.context).mT], 2)
 
     def phase_of(self, classes: Tensor, positions: Tensor) -> Tensor:
         """The phase at each position (0, 1 or 2) in a run of a class. Negative classes stay negative."""

@@ -78,7 +78,7 @@ class Driver:
         self._corner(self.rng.uniform(145, 215) if self.rng.random() < 0.8 else self.rng.uniform(180, 300))
 
     def lane_change(self) -> None:
-        self._change_lane(self._side(), self._hard())
+        self._change_lane(self._side(), self._hard() or (self.speed < 16 and self.rng.random() < 0.2))
         if self.rng.random() < 0.2:
             self._reach(self._cruising_speed())
         self._settle(self.rng.uniform(0.5, 6))
@@ -88,7 +88,7 @@ class Driver:
         side, alternate = self._side(), self.rng.random() < 0.5
         for _ in range(self.rng.integers(2, 4)):
             self._change_lane(side, hard=True)
-            self._settle(self.rng.uniform(0.3, 3))
+            self._settle(log_uniform(self.rng, 0.3, 4))
             side = -side if alternate else side
 
     def dodge(self) -> None:
@@ -110,10 +110,21 @@ class Driver:
         accel = self._side() * log_uniform(self.rng, 0.5, self.road.bend_accel[1] + 0.5)
         for _ in range(self.rng.integers(2, 4)):
             # Each half carries the car well over a lane's width sideways.
-            self._curve(np.sqrt(self.rng.uniform(20, 90) / abs(accel)), accel)
+            self._curve(np.sqrt(self.rng.uniform(30, 100) / abs(accel)), accel)
             self._settle(self.rng.uniform(-0.7, 1))
             accel *= -self.rng.uniform(0.7, 1.4)
         self._settle()
+
+    def wind(self) -> None:
+        """Corner after corner at one speed, as in a car park or a housing estate."""
+        self._settle()
+        self._reach(self.rng.uniform(3.5, 10))
+        for _ in range(self.rng.integers(2, 5)):
+            degrees = self.rng.uniform(40, 120) if self.rng.random() < 0.8 else self.rng.uniform(140, 200)
+            self._arc(self.now, self._side() * degrees, min(self.rng.uniform(1.3, 3.2) / self.speed, 0.6))
+            self._settle(self.rng.uniform(-1.5, 1.5))
+        self._settle()
+        self._reach(self._cruising_speed())
 
     def roundabout(self) -> None:
         side = self._side()
@@ -181,7 +192,7 @@ class Driver:
             if self._hard():
                 peak = rng.uniform(2.5, 4.5) if change > 0 else rng.uniform(3, 8)
             elif rng.random() < (0.5 if self.speed > 20 else 0.15):
-                peak = rng.uniform(0.3, 1.0)
+                peak = rng.uniform(0.25, 1.3)
             else:
                 peak = self.pace * (rng.uniform(1.2, 2.6) if change > 0 else rng.uniform(1.2, 3.2))
             if change > 0:
@@ -237,7 +248,11 @@ class Driver:
         else:
             self._reach(min(speed, self.speed))
             start = max(began, self.now - int(rng.uniform(-0.5, 2.5) * RATE))
-        seconds = self._arc(start, self._side() * degrees, self.speed / radius)
+        side = self._side()
+        seconds = self._arc(start, side * degrees, self.speed / radius)
+        if rng.random() < 0.3:  # the new road curves too
+            onward, rate = rng.choice([side, side, -side]) * rng.uniform(5, 30), np.radians(rng.uniform(2, 7))
+            self._arc(start + int((seconds + rng.uniform(-1.5, 0.5)) * RATE), onward, rate)
         self._wait((start - self.now) / RATE + seconds * rng.uniform(0.25, 1))
         self._reach(self._cruising_speed())
         self._settle(log_uniform(rng, 0.1, 4))
@@ -251,11 +266,11 @@ class Driver:
         rng = self.rng
         metres = rng.uniform(*self.scenario.lane_shift)
         if hard:
-            metres *= log_uniform(rng, 0.75, 2.8)  # a swerve often overshoots its lane
+            metres *= log_uniform(rng, 0.7, 3.2)  # a swerve often overshoots its lane
             accel = rng.uniform(2, 5.5)
         else:
             accel = 0.4 * np.exp(0.33 * rng.normal()) if self.speed > 22 else log_uniform(rng, 0.35, 1.8)
-        seconds = max(np.sqrt(2 * np.pi * metres / accel), 3.5 * metres / max(self.speed, 4))
+        seconds = max(np.sqrt(2 * np.pi * metres / accel), 3 * metres / max(self.speed, 4))
         self._shift(seconds, side * metres, lane_change=True)
 
     def _steer(self, speed: np.ndarray) -> Path:
@@ -274,7 +289,7 @@ class Driver:
         sideways_speed = rate_of(sideways)
         changes = []
         for start, seconds, metres, lane_change in self.shifts:
-            rise = rng.uniform(0.3, 0.55)
+            rise = rng.uniform(0.28, 0.58)
             shape = pulse(seconds, rise, (1 - rise) * rng.uniform(0.8, 1))
             add_at(sideways_speed, start, shape * (metres * RATE / shape.sum()))
             if lane_change:

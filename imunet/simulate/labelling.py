@@ -1,5 +1,8 @@
 """True motion becomes labels, by imunet's definitions of each state and event."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
@@ -12,9 +15,10 @@ from imunet.vocabulary import AGGRESSIVE_G, NONE, STATES, U_TURN_DEGREES, severi
 
 REST_SPEED = 0.1  # m/s
 PEAK_SMOOTHING = 0.15  # s
-PEDAL_EDGE, PEDAL_PEAK, PEDAL_CHANGE = 0.45, 1.0, 1.5  # m/s² where an event ends, m/s² that it reaches, m/s in all
+PEDAL_EDGE, PEDAL_PEAK, PEDAL_CHANGE = 0.4, 0.85, 1.3  # m/s² where an event ends, m/s² that it reaches, m/s in all
 PEDAL_PAUSE = 1.5  # s; a gear change does not end an event
 TURN_EDGE, TURN_DEGREES, TURN_SECONDS = 3.0, 45.0, 15  # °/s where a turn ends; heading change within that time
+TURN_PAUSE, TURN_TAIL = 1.5, 6  # s; a turn may pause, and run on into a gentler curve
 
 Span = tuple[int, int, str]
 
@@ -29,13 +33,27 @@ def _pedal_events(speed: np.ndarray) -> list[Span]:
     return events
 
 
+def _bends(rate: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Runs of steering to one side. Each sharp corner in a run is its own, with a short stretch of the curve around."""
+    reach, apart = int(TURN_TAIL * RATE), RATE // 4
+    for start, end in true_runs(rate > TURN_EDGE, bridge=int(TURN_PAUSE * RATE)):
+        corners = [(start + first, start + last) for first, last in true_runs(rate[start:end] > 2 * TURN_EDGE)]
+        corners = [(first, last) for first, last in corners if rate[first:last].max() > 4 * TURN_EDGE]
+        if corners:
+            start, end = max(start, corners[0][0] - reach), min(end, corners[-1][1] + reach)
+        for (_, before), (after, _) in pairwise(corners):
+            yield start, before - apart
+            start = after + apart
+        yield start, end
+
+
 def _turns(yaw_rate: np.ndarray) -> list[Span]:
     events: list[Span] = []
     for name, rate in (("left_turn", np.degrees(yaw_rate)), ("right_turn", -np.degrees(yaw_rate))):
-        for start, end in true_runs(rate > TURN_EDGE, bridge=RATE // 2):
+        for start, end in _bends(rate):
             heading = np.append(0, np.cumsum(rate[start:end])) / RATE
             window = min(TURN_SECONDS * RATE, end - start)
-            if (heading[window:] - heading[:-window]).max() >= TURN_DEGREES:
+            if window > 0 and (heading[window:] - heading[:-window]).max() >= TURN_DEGREES:
                 events.append((start, end, "u_turn" if heading[-1] > U_TURN_DEGREES else name))
     return events
 

@@ -19,8 +19,17 @@ ROADS = {
     "town": Road(
         (5, 16),
         (0.15, 1.8),
-        {"cruise": 3, "change_speed": 2, "stop": 2.2, "turn": 4, "u_turn": 0.5, "lane_change": 1.3, "weave": 0.35}
-        | {"dodge": 2, "bend": 1.5, "small_turn": 0.7, "s_bend": 0.7, "roundabout": 0.35, "creep": 0.4, "park": 0.15},
+        {"cruise": 3, "change_speed": 2, "stop": 2.2, "turn": 4, "u_turn": 0.5, "lane_change": 1.3, "weave": 0.5}
+        | {
+            "dodge": 2,
+            "bend": 1.5,
+            "small_turn": 0.7,
+            "s_bend": 0.7,
+            "roundabout": 0.35,
+            "wind": 0.8,
+            "creep": 0.4,
+            "park": 0.15,
+        },
     ),
     "country": Road(
         (13, 27),

@@ -9,7 +9,7 @@ from imunet.nn.track_head import TrackHead
 
 ROWS_PER_PHASE = 2000
 # Neighbouring steps share most of their window, so each is far from a whole observation.
-STEP_WEIGHT = 0.3
+STEP_WEIGHT = 0.4
 
 
 def fit_head(head: TrackHead, batches: Iterable[tuple[Tensor, Tensor]]) -> None:

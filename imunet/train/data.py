@@ -39,7 +39,7 @@ class DriveData(LightningDataModule):
         unlabelled: `background` makes unlabelled time free of events.
         simulated_hours: simulated driving to train on.
         held_out_hours: simulated driving to validate on, and as much again to test on, when there are no logs.
-        scenario: what to simulate.
+        scenario: what to simulate: one scenario, or the share of each.
         seed: for the simulation, the split and the order of batches.
         val_share: the share of recordings that is set aside.
         balance: the share of training crops that are centred on labels, evenly over the classes.
@@ -58,7 +58,7 @@ class DriveData(LightningDataModule):
         unlabelled: Literal["unknown", "background"] = "unknown",
         simulated_hours: float = 0.0,
         held_out_hours: float = 6.0,
-        scenario: str = "mixed",
+        scenario: str | dict[str, float] = "mixed",
         seed: int = 0,
         val_share: float = 0.2,
         balance: float = 0.0,

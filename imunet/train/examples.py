@@ -1,7 +1,7 @@
 """Where labelled drives come from: the simulator, or a folder of the user's logs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +17,7 @@ from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, check_mount, track_
 
 MIN_EXAMPLES = 3  # of a class
 OVERHANG_SECONDS = 1.0  # a label may end this long after its log
+SHORT_SECONDS = 90
 OWN_TRACK = "events"
 
 
@@ -59,13 +60,15 @@ class SimulatedDrive:
 
     def load(self) -> Example:
         rng = np.random.default_rng((*self.seed, 1))
-        scenario = replace(SCENARIOS[self.scenario], earth_axes=0.05, gaps_per_hour=3)
+        scenario = replace(SCENARIOS[self.scenario], earth_axes=0.07, gaps_per_hour=3)
+        if self.seconds < SHORT_SECONDS:  # clips of one manoeuvre, often from home-made loggers
+            scenario = replace(scenario, poor_sensor=2 * scenario.poor_sensor)
         drive = simulate_drive(self.seconds, self.seed, scenario, "drive_" + "_".join(map(str, self.seed)))
         recording, speed = drive.recording, None
         if rng.random() < 0.2 and recording.speed is not None:  # held between fixes, or blank
             fresh = np.diff(recording.speed, prepend=np.nan) != 0
             speed = np.where(fresh | (rng.random() < 0.6), recording.speed, np.float32("nan"))
-        declared = rng.random() < (0.7 if self.seconds < 90 else 0.2)
+        declared = rng.random() < (0.7 if self.seconds < SHORT_SECONDS else 0.2)
         if declared and not recording.mount:  # a declared mount is roughly right
             recording = _nearly_square(recording, drive.mount, rng)
         mount = recording.mount or ("flu" if declared else "auto")
@@ -82,16 +85,21 @@ def _nearly_square(recording: Recording, mount: np.ndarray, rng: np.random.Gener
     return replace(recording, **turned)
 
 
-def simulated_drives(hours: float, seed: Sequence[int], scenario: str = "mixed") -> list[SimulatedDrive]:
-    """Many short drives, since variety in cars and sensors teaches more than length."""
-    if scenario not in SCENARIOS:
-        raise InputError(f"no scenario is called {scenario!r}; choose from {', '.join(SCENARIOS)}")
+def simulated_drives(
+    hours: float, seed: Sequence[int], scenario: str | Mapping[str, float] = "mixed"
+) -> list[SimulatedDrive]:
+    """Many short drives, since variety in cars and sensors teaches more than length. `scenario` may give shares."""
+    shares = {scenario: 1.0} if isinstance(scenario, str) else scenario
+    for name in shares:
+        if name not in SCENARIOS:
+            raise InputError(f"no scenario is called {name!r}; choose from {', '.join(SCENARIOS)}")
+    odds = np.array(list(shares.values())) / sum(shares.values())
     source = b"".join(file.read_bytes() for file in sorted(Path(simulate.__file__).parent.glob("*.py")))
     fingerprint = sha256(source).hexdigest()
     rng, drives, left = np.random.default_rng(seed), [], hours * 3600
     while left > 0:
-        seconds = round(rng.uniform(15, 60) if rng.random() < 0.4 else rng.uniform(100, 700))
-        drives.append(SimulatedDrive((*seed, len(drives)), seconds, scenario, fingerprint))
+        seconds = round(rng.uniform(12, 55) if rng.random() < 0.6 else rng.uniform(100, 600))
+        drives.append(SimulatedDrive((*seed, len(drives)), seconds, str(rng.choice(list(shares), p=odds)), fingerprint))
         left -= seconds
     return drives
 

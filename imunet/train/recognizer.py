@@ -1,6 +1,7 @@
 """Training the default model."""
 
 from collections.abc import Iterator
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class RecognizerTask(Task):
     def __init__(
         self,
         width: int = 32,
-        vectors: int = 256,
+        vectors: int = 160,
         kalman: bool = True,
         hmm: bool = True,
         crop_seconds: float = 100.0,
@@ -132,7 +133,7 @@ class RecognizerTask(Task):
 
     def recipe(self) -> str:
         taught = self.teacher and sum(float(weight.double().sum()) for weight in self.teacher.state_dict().values())
-        return repr([super().recipe(), self.background, taught])
+        return repr([version("imunet"), self.model.causal.classes, self.background, taught])
 
     @torch.inference_mode()
     def prepare(self, example: Example) -> Rows:

@@ -22,6 +22,7 @@ from imunet.models.files import read_model, save_model
 from imunet.recognition import recognize
 from imunet.train.data import DriveData
 from imunet.train.examples import Example
+from imunet.train.optimizer import Soap
 from imunet.train.shards import Crops, Rows
 
 Batch = dict[str, Tensor]
@@ -35,7 +36,7 @@ class Task(LightningModule, ABC):
     Args:
         output: the model file that `fit` writes, and that `validate`, `test` and `predict` read.
         start_from: a model file to go on from, or `default` for the shipped model.
-        learning_rate: Adam's, at its peak.
+        learning_rate: the optimiser's, at its peak.
         results: the folder that `predict` writes to.
     """
 
@@ -131,7 +132,7 @@ class Task(LightningModule, ABC):
                 print(f"{log}: {error}", flush=True)
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.Adam(self.parameter_groups(), self.learning_rate, betas=(0.9, 0.99))
+        optimizer = Soap(self.parameter_groups(), self.learning_rate)
         total = max(self.trainer.estimated_stepping_batches, 1)
 
         def share(step: int) -> float:
