@@ -47,6 +47,15 @@ def _scratch(like: np.ndarray, shape: tuple[int, ...] = (1, 1), make: Callable[.
     return make(shape, record(np.float64, like.dtype[0].shape))
 
 
+def _side_by_side(shape: tuple[int, int], *likes: np.ndarray) -> Iterator[np.ndarray]:
+    """Scratch tables in one allocation, which is sooner large enough for numpy to ask for huge pages."""
+    kinds = [record(np.float64, like.dtype[0].shape) for like in likes]
+    memory, offset = np.empty(shape[0] * shape[1] * sum(kind.itemsize for kind in kinds), np.uint8), 0
+    for kind in kinds:
+        yield np.ndarray(shape, kind, memory, offset)
+        offset += shape[0] * shape[1] * kind.itemsize
+
+
 class _Slabs:
     """One thread's walk through its sequences. The attributes describe the slab that it has reached."""
 
@@ -55,8 +64,7 @@ class _Slabs:
         self.steps = inputs.y.shape[1]
         self._starts = range(first, last, min(max(1, SLAB_STEPS // self.steps), last - first))
         size = (1 if shared else self._starts.step, self.steps)
-        matrices = (_scratch(like, size) for like in (inputs.F, inputs.H, inputs.R))
-        self._gains = (np.empty(size, np.int32), *matrices, np.empty(size))
+        self._gains = (np.empty(size, np.int32), *_side_by_side(size, inputs.F, inputs.H, inputs.R), np.empty(size))
 
     def __iter__(self) -> Iterator[slice]:
         for start in self._starts:

@@ -150,7 +150,7 @@ def _define(function: Any, *kinds: Any, result: Callable[..., Any]) -> Callable[
     def typer(*args: Any) -> Any:
         return result(*args) if all(map(isinstance, args, kinds)) else None
 
-    typers = {2: lambda a, b: typer(a, b), 3: lambda a, b, c: typer(a, b, c)}  # numba reads the signature
+    typers: dict[int, Any] = {2: lambda a, b: typer(a, b), 3: lambda a, b, c: typer(a, b, c)}  # numba reads these
     type_callable(function)(lambda context: typers[len(kinds)])
 
     def register(emit: Callable[..., Any]) -> None:

@@ -20,8 +20,8 @@ def chunk_length(steps: int, sequences: int) -> int:
 
 
 def warps_for(product_size: int) -> int:
-    """Gives each thread at most 32 terms of a matrix product, where 16 warps can."""
-    return min(16, max(1, product_size // 1024))
+    """Gives each thread at most 32 terms of a matrix product, up to 8 warps: more need too much shared memory."""
+    return min(8, max(1, product_size // 1024))
 
 
 @triton.jit

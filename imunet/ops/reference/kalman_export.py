@@ -36,7 +36,7 @@ def exportable_filter(
     lengths: Tensor | None, missing: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """Takes the op's inputs, but m0 and P0 have no time axis, and R may be variances (B, T, M)."""
-    (batch, steps, channels), states = y.shape, F.shape[-1]
+    (batch, steps, _), states = y.shape, F.shape[-1]
     unit = torch.eye(states + 1, dtype=y.dtype)
     time = torch.arange(steps).view(1, -1, 1, 1)
     y = y.unsqueeze(-1)
