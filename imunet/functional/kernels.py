@@ -14,6 +14,7 @@ from imunet.ops.reference import rbf as reference
 
 KERNELS = ("rbf", "linear", "poly", "sigmoid")
 # Multiply-adds. Below this, plain torch finishes an inference long before numba could even be imported.
+# The many small sums of a one-against-one SVM are always fused, since torch's cost for each call would dominate.
 FUSED_FROM = 1_000_000_000
 
 
@@ -58,17 +59,17 @@ def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
     return (products + kernel.coef0).tanh() if kernel.name == "sigmoid" else (products + kernel.coef0) ** kernel.degree
 
 
-def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, total_vectors: int) -> Tensor:
+def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, grouped: bool) -> Tensor:
     if kernel.name == "linear":
         return x @ (vectors.T @ weights)
     if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
         return _unit_matrix(x, vectors, kernel) @ weights
-    rows, work = x.reshape(-1, x.shape[-1]), total_vectors * (x.shape[-1] + weights.shape[1])
+    rows, work_per_row = x.reshape(-1, x.shape[-1]), vectors.numel() + weights.numel()
     training = torch.is_grad_enabled() and (x.requires_grad or vectors.requires_grad or weights.requires_grad)
     if kernel.name != "rbf":
         pieces = rows.split(reference.rows_per_piece(vectors))
         sums = torch.cat([_unit_matrix(piece, vectors, kernel) @ weights for piece in pieces])
-    elif training or torch.compiler.is_compiling() or not x.is_cpu or len(rows) * work >= FUSED_FROM:
+    elif training or grouped or torch.compiler.is_compiling() or not x.is_cpu or len(rows) * work_per_row >= FUSED_FROM:
         sums = rbf_sum(rows, vectors, weights)
     else:
         sums = reference.rbf_sum(rows, vectors, weights)
@@ -113,7 +114,7 @@ def grouped_kernel_sums(
         x, vectors = _standardise(x, vectors, gamma, kernel)
         weights = weights.to(x.dtype)
         groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]
-        return [_unit_sum(x, some, their_weights, kernel, len(vectors)) for some, their_weights in groups]
+        return [_unit_sum(x, some, their_weights, kernel, len(sizes) > 1) for some, their_weights in groups]
 
 
 def kernel_sum(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:

@@ -43,9 +43,7 @@ def test_a_decision_of_exactly_zero_goes_the_same_way(classes):
     assert_same_predictions(svc, np.zeros((1, 1)))
 
 
-@pytest.mark.parametrize("fused_from", [0, 10**12])
-def test_rows_within_float32_rounding_of_a_boundary(blobs, monkeypatch, fused_from):
-    monkeypatch.setattr("imunet.functional.kernels.FUSED_FROM", fused_from)
+def test_rows_within_float32_rounding_of_a_boundary(blobs):
     x, y = blobs(400, 3)
     svc = svm.SVC(C=1000).fit(x, y)
     inside, outside = x[:200].astype("f8"), x[200:].astype("f8")

@@ -106,13 +106,14 @@ def _backward(
     factors: np.ndarray,
     vectors: np.ndarray,
     weights: np.ndarray,
+    count: int,
     pieces: np.ndarray,
     grad_x: np.ndarray,
     moments: np.ndarray,
     grad_weights: np.ndarray,
 ) -> None:
     """With `pull = kernel * (grad @ weights.T)`, add `x.T @ pull` to a part's `moments`, and fill the gradients."""
-    features, outputs = x.shape[1], grad.shape[1]
+    features, outputs, lanes = x.shape[1], grad.shape[1], TILE_BYTES // x.itemsize
     extended = np.zeros((HEIGHT, max(features + 2, SHORT)), x.dtype)
     padded_grad = np.zeros((HEIGHT, grad_weights.shape[2]), x.dtype)
     pulled, strengths = np.empty((HEIGHT, vectors.shape[2]), x.dtype), np.empty(HEIGHT, x.dtype)
@@ -127,18 +128,19 @@ def _backward(
                     padded_grad[row, column] = grad[top + row, column]
             pulled.fill(0)
             strengths.fill(0)
-            piece = pieces[part, :height]
             for block in range(len(factors)):
+                width = min(BLOCK, -(-(count - block * BLOCK) // lanes) * lanes)
+                piece = pieces[part, :height, :width]
                 set_exp2_of_product(piece, extended, factors[block])
-                add_product(grad_weights[part, block], padded_grad.T, piece[:rows])
+                add_product(grad_weights[part, block, :, :width], padded_grad.T, piece[:rows])
                 multiply_by_product(piece, padded_grad, weights[block])
-                add_product(moments[part, block], extended.T, piece[:rows])
+                add_product(moments[part, block, :, :width], extended.T, piece[:rows])
                 if len(grad_x):
-                    add_product(pulled[:height], piece, vectors[block])
+                    add_product(pulled[:height], piece, vectors[block, :width])
                     for row in range(rows):
                         strength = strengths[row]
-                        for column in range(BLOCK):
-                            strength += piece[row, column]
+                        for column in range(BLOCK):  # a fixed count vectorises best
+                            strength += pieces[part, row, column] if column < width else x.dtype.type(0)
                         strengths[row] = strength
             for row in range(rows if len(grad_x) else 0):
                 for feature in range(features):
@@ -186,7 +188,8 @@ def _gradients(*inputs: np.ndarray, to_x: bool) -> tuple[np.ndarray, ...]:
         _zeros((len(pieces), len(factors), _tile_height(matrix.shape[1]), BLOCK), x.dtype)
         for matrix in (vectors, weights)
     ]
-    run_split(_backward, len(pieces), grad, x, factors, _padded(vectors), _transposed(weights), pieces, grad_x, *totals)
+    blocks = factors, _padded(vectors), _transposed(weights)
+    run_split(_backward, len(pieces), grad, x, *blocks, len(vectors), pieces, grad_x, *totals)
     moments, grad_weights = (
         np.hstack(total.sum(0))[: matrix.shape[1], : len(matrix)].T.copy()
         for total, matrix in zip(totals, (vectors, weights), strict=True)
