@@ -10,6 +10,7 @@ from imunet.vocabulary import UNKNOWN
 NOT_DRIVING = ("stationary", UNKNOWN)
 ONE_POINT_G = 0.4  # a harsh event costs one point up to this peak, and grows with its square beyond
 HALF_SCORE_POINTS_PER_HOUR = 20.0
+MIN_DRIVING_SECONDS = 10  # less says nothing about the driver
 MIN_HOURS = 0.25  # so that one event does not ruin a two-minute trip
 
 
@@ -17,13 +18,13 @@ def trip_score(states: pa.Table | None, events: pa.Table | None) -> dict[str, An
     """Score a drive from its result tables.
 
     Returns `score` (0 to 100), `driving_seconds`, `harsh_events`, `harsh_per_hour` (of driving), `harsh_by_label`
-    and `points`. Returns `None` when a table is missing, the car never moves, or the events have no severity.
+    and `points`. Returns `None` when a table is missing, the car hardly moves, or the events have no severity.
     """
     if states is None or events is None:
         return None
     driving = sum(row["end"] - row["start"] for row in states.to_pylist() if row["label"] not in NOT_DRIVING)
     rows = events.to_pylist()
-    if driving <= 0 or (rows and not any(row["severity"] for row in rows)):
+    if driving < MIN_DRIVING_SECONDS or (rows and not any(row["severity"] for row in rows)):
         return None
     harsh = [row for row in rows if row["severity"] == "aggressive"]
     points = sum(_points(row["peak_g"]) for row in harsh)

@@ -32,7 +32,12 @@ def test_rate_is_per_hour_of_driving(make_result):
 
 @pytest.mark.parametrize(
     ("states", "events"),
-    [(None, []), (HOUR, None), ([(0, 60, "stationary", 1)], []), (HOUR, [(0, 3, "pothole", "", 1, 0.9, 0)])],
+    [
+        (None, []),
+        (HOUR, None),
+        ([(0, 60, "stationary", 1), (60, 62, "straight", 1)], []),
+        (HOUR, [(0, 3, "pothole", "", 1, 0.9, 0)]),
+    ],
 )
 def test_no_score_without_evidence(make_result, states, events):
     assert make_result(states, events).summary["trip_score"] is None
