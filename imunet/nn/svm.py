@@ -173,7 +173,7 @@ class KernelSVM(nn.Module):
         subsample: int | None = None,
         held_out: int = 2000,
         epochs: int | None = None,
-        batch_size: int = fitting.BATCH_SIZE,
+        batch_size: int | None = None,
         seed: int = 0,
     ) -> Self:
         """Fit in place to `x` (rows, features), which may be a memory map, and its class indices `y` (rows,).
@@ -208,7 +208,7 @@ class KernelSVM(nn.Module):
         C: float = 10.0,
         class_weight: ClassWeight = None,
         epochs: int | None = None,
-        batch_size: int = fitting.BATCH_SIZE,
+        batch_size: int | None = None,
         seed: int = 0,
     ) -> Self:
         """Improve vectors, weights and width in place, from their present values, by streaming over every row.

@@ -24,7 +24,8 @@ FEWEST_STEPS, PASSES = 400, 4
 PROBE_ROWS, PROBE_ROWS_PER_VECTOR = 1000, 3
 IMITATED_ROWS = 2**15
 SCATTER = 0.4  # of the distance between two rows
-BATCH_SIZE = 512
+BATCH_SIZE, LARGEST_BATCH = 512, 4096
+BATCHES_PER_PASS = 128  # with many rows, larger batches are both quicker and more accurate
 
 
 def probe_size(num_vectors: int) -> int:
@@ -47,7 +48,7 @@ class Training:
     class_weights: Tensor
     C: float
     epochs: int | None
-    batch_size: int
+    batch_size: int | None
     generator: torch.Generator
 
     def __post_init__(self) -> None:
@@ -58,7 +59,8 @@ class Training:
 
     def solve(self, start: Expansion, kernel: Kernel, probe: Tensor) -> Expansion:
         """Minimise the SVM's objective, its multi-class hinge smoothed by log-sum-exp, from `start`."""
-        per_pass = -(-len(self.indices) // self.batch_size)
+        batch_size = self.batch_size or min(max(BATCH_SIZE, len(self.indices) // BATCHES_PER_PASS), LARGEST_BATCH)
+        per_pass = -(-len(self.indices) // batch_size)
         steps = self.epochs * per_pass if self.epochs else max(FEWEST_STEPS, PASSES * per_pass)
         weights, margins = self.class_weights.to(probe), MARGIN * torch.eye(len(start.bias)).to(probe)
 
@@ -68,7 +70,7 @@ class Training:
         penalty = 1 / (self.C * len(self.indices) * LOGITS_PER_MARGIN**2)
         if kernel.name == "sigmoid":  # not positive definite, so there is no norm to keep small
             penalty = 0.0
-        batches = self.rows.batches(self.indices, self.batch_size, self.generator)
+        batches = self.rows.batches(self.indices, batch_size, self.generator)
         return descend(start, kernel, probe, batches, hinge, steps, penalty, TETHER / per_pass)
 
 

@@ -148,4 +148,4 @@ def cases(suite: str, device: torch.device) -> Iterator[Case]:
         yield _predict(rows, 9_001, 61, 5, device)
     for classes in 2, 24:
         yield _predict(10_000, 9_001, 61, classes, device)
-    yield _fit(240_000, 80, 14, 512, 10, device)  # a target, but the peers take many minutes over it
+    yield _fit(240_000, 80, 14, 384, 10, device)  # a target, but the peers take minutes over it
