@@ -23,6 +23,7 @@ from imunet.errors import InputError
 # Each is a function of a `Report`, called `report`, and of its own settings.
 KINDS = {
     "models": ("imunet.compare.models", "compare_models"),
+    "segments": ("imunet.compare.segments", "compare_segments"),
     "states_paper": ("imunet.compare.states_paper", "run_experiments"),
 }
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from imunet.io.recording import GRAVITY, Recording
 from imunet.models.base import Event, Finder, Findings, Layout, Model
 from imunet.models.feed import Clock
-from imunet.models.segmenter import YAW, Cut, Frames, Segmenter, cuts
+from imunet.models.segmenter import CUTOFF_HZ, YAW, Cut, Frames, Segmenter, cuts
 from imunet.models.stepwise import add_motion, in_log_time, within_data
 from imunet.nn.framing import FRAME_RATE, STEP_SECONDS
 from imunet.nn.segment_features import FeatureScaler, SegmentFeatures, feature_names
@@ -136,7 +136,7 @@ class EventsPaper(Model, SegmentFinder):
         events: Mapping[str, Sequence[str]] = TRACKS,
         graded: Sequence[str] = KINDS,
         filter: str = "kalman",
-        cutoff_hz: float = 0.5,
+        cutoff_hz: float = CUTOFF_HZ,
         selected: bool = True,
         magnetometer: bool = True,
         vectors: int = 192,

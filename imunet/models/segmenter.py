@@ -19,6 +19,7 @@ from imunet.nn.segment_features import AXES
 from imunet.nn.vectors import across, cross, dot, unit
 from imunet.nn.windows import WindowMeans
 
+CUTOFF_HZ = 0.5
 WATCHED = {"lateral": ("ay", "wz"), "longitudinal": ("ax",)}
 WATCHED_OTHERWISE = ("ax", "ay", "az", "wz")
 YAW = AXES.index("wz")
@@ -39,7 +40,7 @@ class Frames(NamedTuple):
 class Segmenter(nn.Module):
     """Cuts segments for each of the event `tracks`. `filter` and `cutoff_hz` are as for `AxisFilter`."""
 
-    def __init__(self, tracks: Sequence[str], filter: str = "kalman", cutoff_hz: float = 0.5) -> None:
+    def __init__(self, tracks: Sequence[str], filter: str = "kalman", cutoff_hz: float = CUTOFF_HZ) -> None:
         super().__init__()
         self.config = {"tracks": list(tracks), "filter": filter, "cutoff_hz": cutoff_hz}
         self.framer, self.means, self.gatherer = Framer(), WindowMeans(), EvidenceGatherer()

@@ -24,7 +24,7 @@ class AxisFilter(nn.Module):
 
     taps: Tensor
 
-    def __init__(self, channels: int, kind: str = "kalman", cutoff_hz: float = 0.5) -> None:
+    def __init__(self, channels: int, kind: str, cutoff_hz: float) -> None:
         super().__init__()
         if kind not in FILTERS:
             raise InputError(f"no filter is called {kind!r}; choose from {', '.join(FILTERS)}")

@@ -18,7 +18,7 @@ from imunet.io import Label
 from imunet.models.base import Model
 from imunet.models.events_paper import KINDS, NEED_FORWARD, SEVERITIES, EventsPaper, Head, has_field, peaks
 from imunet.models.feed import Clock
-from imunet.models.segmenter import Frames, cut, cuts
+from imunet.models.segmenter import CUTOFF_HZ, Frames, cut, cuts
 from imunet.nn.adaptive_window import MAX_STEPS, Spans
 from imunet.nn.framing import STEP_SECONDS
 from imunet.train.data import DriveData
@@ -67,7 +67,7 @@ class EventsPaperTask(Task):
     def __init__(
         self,
         filter: str = "kalman",
-        cutoff_hz: float = 0.5,
+        cutoff_hz: float = CUTOFF_HZ,
         selected: bool = True,
         magnetometer: bool = True,
         vectors: int = 192,
