@@ -82,12 +82,12 @@ class DriveData(LightningDataModule):
             for logs in (self.logs, self.val_logs, self.test_logs)
         )
         if own and not val:
-            own, val = self._set_aside(own)
+            own, val = self.set_aside(own)
         hours = (self.simulated_hours, self.held_out_hours, self.held_out_hours)
         made = [simulated_drives(length, (self.seed, split), self.scenario) for split, length in enumerate(hours)]
         return {"train": [*own, *made[0]], "val": val or made[1], "test": test or val or made[2]}
 
-    def _set_aside(self, logs: list[LabelledLog]) -> tuple[list[LabelledLog], list[LabelledLog]]:
+    def set_aside(self, logs: list[LabelledLog]) -> tuple[list[LabelledLog], list[LabelledLog]]:
         """Hold out whole recordings, but none that holds most of what is left of a class."""
         train, val = list(logs), []
         for index in np.random.default_rng(self.seed).permutation(len(logs)):

@@ -184,7 +184,7 @@ class RecognizerTask(Task):
                 guesses[track] = np.pad(sure, (0, chain.delay(track)), constant_values=UNLABELLED)
         return guesses
 
-    def _targets(self, batch: Batch, mode: str, track: str) -> tuple[Tensor, Tensor]:
+    def targets(self, batch: Batch, mode: str, track: str) -> tuple[Tensor, Tensor]:
         """Classes and phases (batch, time), lined up with one head's outputs."""
         chain: Chain = getattr(self.model, mode)
         column, signals = list(self.model.causal.classes).index(track), batch[mode]
@@ -213,7 +213,7 @@ class RecognizerTask(Task):
 
         def labelled() -> Iterator[tuple[Tensor, Tensor]]:
             for batch, rows in zip(batches, inputs, strict=True):
-                yield head.features(*rows, Memory()), self._targets(batch, mode, track)[1]
+                yield head.features(*rows, Memory()), self.targets(batch, mode, track)[1]
 
         if track not in self.inherited:
             fit_head(head, labelled())
@@ -223,7 +223,7 @@ class RecognizerTask(Task):
         for mode, chain in self._chains():
             scores, rows = chain(batch[mode], Memory())
             for track, score in scores.items():
-                classes, phases = self._targets(batch, mode, track)
+                classes, phases = self.targets(batch, mode, track)
                 surprise = _surprise(score.classes, classes)
                 terms += [surprise, PHASE_WEIGHT * _surprise(score.phases, phases)]
                 if stage != "train":
