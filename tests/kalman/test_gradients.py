@@ -27,6 +27,7 @@ def test_slabs_threads_and_settling_match_plain_torch(
     monkeypatch, random_model, op_arguments, smooth, steps, leading, gaps, ragged
 ):
     monkeypatch.setattr(cpu, "SLAB_STEPS", 2 * steps)
+    monkeypatch.setattr(cpu, "SEGMENT_STEPS", 4)
     monkeypatch.setattr(cpu, "THREADED_STEPS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     lengths = torch.tensor([steps, 0, 1, steps - 1, 3, steps, steps]) if ragged else None

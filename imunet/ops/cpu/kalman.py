@@ -17,6 +17,7 @@ from imunet.ops.cpu.runtime import run_split
 from imunet.ops.reference import kalman as reference
 
 SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
+SEGMENT_STEPS = 4096  # the filter takes a longer sequence in pieces
 THREADED_STEPS = 4096  # fewer are done before a second thread wakes
 MOST_STATES = 64  # or channels. Larger matrices would overflow a thread's stack, and take the plain loop.
 
@@ -91,7 +92,51 @@ class _Slabs:
 def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[_Inputs, np.ndarray]:
     batch, steps = tensors[0].shape[:2]
     counts = np.full(batch, steps) if lengths is None else lengths.numpy().astype(np.int64).clip(0, steps)
-    return _Inputs(*map(_table, tensors)), counts
+    return _Inputs(*map(_table, tensors[:6]), *(_table(prior.double()) for prior in tensors[6:])), counts
+
+
+def _estimate(
+    slab: _Slabs, smooth: bool, means: np.ndarray, covariances: np.ndarray, log_likelihoods: np.ndarray, threaded: bool
+) -> None:
+    """Fill in a slab's outputs. If `threaded`, means and covariances get a thread each."""
+    x = slab.inputs
+
+    def find_means() -> None:
+        if not smooth:
+            return slab.filter_means(_scratch(x.y), means, log_likelihoods)
+        innovations, filtered = slab.per_step(x.y), slab.per_step(x.m0)
+        slab.filter_means(innovations, filtered, log_likelihoods)
+        forward.smooth_means(*slab.model, innovations, filtered, _scratch(x.m0), means)
+
+    def find_covariances() -> None:
+        if smooth:
+            forward.smooth_covariances(*slab.model, _scratch(x.F), covariances)
+        else:
+            forward.spread_covariances(slab.lengths, slab.slots, slab.C, covariances)
+
+    jobs = [find_means, find_covariances] if slab.owns_covariances else [find_means]
+    run_split(lambda first, last: [job() for job in jobs[first:last]], len(jobs), threaded=threaded)
+
+
+def _filter_in_segments(
+    x: _Inputs, means: np.ndarray, covariances: np.ndarray, log_likelihood: np.ndarray, threaded: bool
+) -> None:
+    """Filter one long sequence without holding the gains of all its steps."""
+    start, length, prior, part = 0, SEGMENT_STEPS, x[6:], np.empty(1)
+    log_likelihood[:] = 0
+    while start < means.shape[1]:
+        span = slice(start, min(start + length, means.shape[1]))
+        segment = _Inputs(*(table if table.shape[1] == 1 else table[:, span] for table in x[:6]), *prior)
+        slab = _Slabs(0, 1, segment, np.array([span.stop - start]), False)
+        next(iter(slab))
+        _estimate(slab, False, means[:, span], covariances[:, span], part, threaded)
+        log_likelihood += part
+        start = span.stop
+        length = 8 * SEGMENT_STEPS if 8 * slab.used_slots < length else SEGMENT_STEPS  # settled steps hold nothing
+        F, Q, control = (t["matrix"][0, min(start, t.shape[1] - 1)].astype(float) for t in (x.F, x.Q, x.control))
+        mean, C = means["matrix"][0, start - 1], slab.C["matrix"][0, slab.used_slots - 1]
+        with np.errstate(invalid="ignore", over="ignore"):  # past the sequence's end, the model may hold anything
+            prior = tuple(records(value[None, None]) for value in (mean @ F.T + control, F @ C @ F.T + Q))
 
 
 def kalman(*args: Any) -> tuple[Tensor, ...]:
@@ -107,32 +152,20 @@ def kalman(*args: Any) -> tuple[Tensor, ...]:
     threaded = batch * steps >= THREADED_STEPS
 
     def run(first: int, last: int) -> None:
-        slab = _Slabs(first, last, inputs, lengths, shared)
-
-        def find_means() -> None:
-            if not smooth:
-                return slab.filter_means(_scratch(inputs.y), means[rows], log_likelihoods[rows])
-            innovations, filtered = slab.per_step(inputs.y), slab.per_step(inputs.m0)
-            slab.filter_means(innovations, filtered, log_likelihoods[rows])
-            forward.smooth_means(*slab.model, innovations, filtered, _scratch(inputs.m0), means[rows])
-
-        def find_covariances() -> None:
-            if smooth:
-                forward.smooth_covariances(*slab.model, _scratch(inputs.F), _rows(covariances, rows))
-            else:
-                forward.spread_covariances(slab.lengths, slab.slots, slab.C, _rows(covariances, rows))
-
-        for rows in slab:  # noqa: B007 (the two jobs read it)
-            jobs = [find_means, find_covariances] if slab.owns_covariances else [find_means]
-            run_split(_run_jobs, len(jobs), jobs, threaded=threaded and batch == 1)
+        if smooth or shared or steps <= SEGMENT_STEPS:
+            slab = _Slabs(first, last, inputs, lengths, shared)
+            for rows in slab:
+                outputs = means[rows], _rows(covariances, rows), log_likelihoods[rows]
+                _estimate(slab, smooth, *outputs, threaded=threaded and batch == 1)
+            return
+        for b in range(first, last):
+            rows = slice(b, b + 1)
+            sequence = _Inputs(*(_rows(table, rows) for table in inputs))
+            outputs = means[rows, : lengths[b]], covariances[rows, : lengths[b]], log_likelihoods[rows]
+            _filter_in_segments(sequence, *outputs, threaded=batch == 1)
 
     run_split(run, batch, threaded=threaded)
     return tuple(map(torch.from_numpy, (*outputs, log_likelihoods.astype(dtype))))
-
-
-def _run_jobs(first: int, last: int, jobs: list[Callable[[], None]]) -> None:
-    for job in jobs[first:last]:
-        job()
 
 
 class _GainGradients(NamedTuple):
@@ -151,7 +184,7 @@ def _back_through_means(
     dinnovations = slab.per_step(x.y) if smooth else _scratch(x.y, make=np.zeros)
     if smooth:
         pulls = slab.per_step(x.m0)
-        forward.smooth_means(*slab.model, innovations, filtered, pulls, np.empty((slab.count, 1), x.m0.dtype))
+        forward.smooth_means(*slab.model, innovations, filtered, pulls, np.empty((slab.count, 1), x.control.dtype))
         backward.smooth_means(*slab.model, innovations, pulls, dmeans, dinnovations, *gains[:3], d.F, d.H)
     sources = (innovations, filtered, dmeans, weights, dinnovations)
     backward.filter_means(*slab.model[:4], slab.G, slab.W, *sources, *gains[1:], d.y, d.F, d.H, d.control, d.m0)
@@ -175,7 +208,7 @@ def kalman_backward(*args: Any) -> list[Tensor]:
     batch, steps = inputs.y.shape
     dmeans, dcovariances = (None if gradient is None else _table(gradient) for gradient in given)
     smooth_means = smooth and dmeans is not None
-    dmeans = np.zeros((1, 1), inputs.m0.dtype) if dmeans is None else dmeans
+    dmeans = np.zeros((1, 1), inputs.control.dtype) if dmeans is None else dmeans
     weights = np.zeros(batch) if dlog_likelihoods is None else np.array(dlog_likelihoods.numpy(force=True), np.float64)
     results = [np.empty(tensor.shape, inputs.y.dtype[0].base) for tensor in args[:8]]
     broadcast = [i for i, table in enumerate(inputs) if len(table) < batch]
