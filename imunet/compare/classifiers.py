@@ -31,6 +31,8 @@ def make_classifier(name: str, seed: int = 0, **settings: Any) -> Pipeline:
         raise InputError(f"no classifier is called {name!r}; choose from {', '.join(CLASSIFIERS)}")
     kind, defaults = CLASSIFIERS[name]
     classifier = kind(**defaults)
+    if unknown := sorted(set(settings) - set(classifier.get_params())):
+        raise InputError(f"{name} has no setting {unknown[0]!r}; choose from {', '.join(classifier.get_params())}")
     if "random_state" in classifier.get_params():
         classifier.set_params(random_state=seed)
     return Pipeline([("scaler", StandardScaler()), ("classifier", classifier.set_params(**settings))])

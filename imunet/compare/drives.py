@@ -32,6 +32,7 @@ class Drives:
 
     Args:
         logs: files or folders of logs, each beside its `NAME.labels.csv`.
+        track: keeps only the logs that have labels on this track, such as `state`.
         mount: of those logs, as for `imunet recognize`.
         index: a CSV file with a row for each log: its name under `drive`, and optionally its `mount` and groups.
         group: the column of `index`, such as `driver`, whose values are kept within one fold.
@@ -43,6 +44,7 @@ class Drives:
     """
 
     logs: str | list[str] | None = None
+    track: str | None = None
     mount: str = "auto"
     index: str | None = None
     group: str | None = None
@@ -55,6 +57,9 @@ class Drives:
     def labelled(self) -> tuple[list[LabelledLog], list[str]]:
         """The logs with their mounts, and each one's group."""
         logs = labelled_logs([self.logs] if isinstance(self.logs, str) else self.logs or [], self.mount)
+        logs = [log for log in logs if not self.track or any(label.track == self.track for label in log.labels)]
+        if not logs:
+            raise InputError(f"{self.logs}: no log has labels on the track {self.track!r}")
         if self.index is None:
             if self.group:
                 raise InputError(f"grouping by {self.group!r} needs an index file with that column")

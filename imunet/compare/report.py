@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from html import escape
 from pathlib import Path
@@ -39,6 +40,10 @@ class Report:
         self._html: list[str] = []
         self._has_plotly = False
         self._heading(title, 1)
+
+    def progress(self, text: str) -> None:
+        """Say what is running, without saving it."""
+        print(text, file=sys.stderr, flush=True)
 
     def note(self, text: str) -> None:
         self._console.print(Text(text), soft_wrap=True)
