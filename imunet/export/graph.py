@@ -13,9 +13,16 @@ OPSET, IR_VERSION = 18, 9
 
 
 def to_onnx(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], dynamic: Mapping[str, Mapping[int, str]]
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    dynamic: Mapping[str, Mapping[int, str]],
+    prefix: str = "v",
 ) -> onnx.ModelProto:
-    """Trace `module(*inputs.values())`. `dynamic` names the axes of each input whose size may change."""
+    """Trace `module(*inputs.values())`. `dynamic` names the axes of each input whose size may change.
+
+    Inner values get short names that begin with `prefix`.
+    """
     sizes = {name: torch.export.Dim(name, min=1) for axes in dynamic.values() for name in axes.values()}
     shapes = [{axis: sizes[name] for axis, name in dynamic.get(key, {}).items()} or None for key in inputs]
     exporter_log = logging.getLogger("torch.onnx")
@@ -31,19 +38,26 @@ def to_onnx(
     finally:
         exporter_log.setLevel(level)
     model: onnx.ModelProto = program.model_proto
-    _strip(model.graph)
+    _tidy(model.graph, {value.name: value.name for value in (*model.graph.input, *model.graph.output)}, prefix)
     model.ir_version = IR_VERSION
     return model
 
 
-def _strip(graph: onnx.GraphProto) -> None:
-    """Drop the exporter's notes, which need IR 10 and hold paths from the machine that ran it."""
+def _tidy(graph: onnx.GraphProto, names: dict[str, str], prefix: str) -> None:
+    """Rename values, and drop the exporter's notes, which need IR 10 and hold paths from the machine that ran it."""
+
+    def short(name: str) -> str:
+        return name and names.setdefault(name, f"{prefix}{len(names)}")
+
     del graph.value_info[:]
     for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del item.metadata_props[:]
         item.ClearField("doc_string")
+    for value in (*graph.input, *graph.output, *graph.initializer):
+        value.name = short(value.name)
     for node in graph.node:
         node.ClearField("name")
+        node.input[:], node.output[:] = list(map(short, node.input)), list(map(short, node.output))
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _strip(attribute.g)
+                _tidy(attribute.g, names, prefix)

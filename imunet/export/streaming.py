@@ -82,6 +82,7 @@ def streaming_graph(model: StepModel, limits: Mapping[str, float]) -> onnx.Model
         {"samples": samples, "dt": dt, "state": torch.zeros(sum(sizes))},
         ["frames", "framing_state", "old_state"],
         {"samples": {0: "samples"}, "dt": {0: "samples"}},
+        prefix="f",
     )
     deciding = to_onnx(
         _Deciding(model, packings[1]),
@@ -109,10 +110,7 @@ def _joined(
     framing: onnx.ModelProto, deciding: onnx.ModelProto, outputs: Mapping[str, torch.Size], state_size: int
 ) -> onnx.ModelProto:
     """`Scan` fails on zero steps. So a chunk that finishes none runs the unfinished one, and its results are dropped."""
-    first, second = (
-        onnx.compose.add_prefix_graph(half.graph, prefix, rename_inputs=False, rename_outputs=False)
-        for half, prefix in ((framing, "a"), (deciding, "b"))
-    )
+    first, second = framing.graph, deciding.graph
     node, value = onnx.helper.make_node, onnx.helper.make_tensor_value_info
     between = [
         node("Shape", ["frames"], ["begun"], end=1),

@@ -103,6 +103,6 @@ class Alignment(nn.Module):
         (along, mixed), (_, sideways) = (row.split(1, -1) for row in (plane @ bent.mT).unbind(2))
         size = dot(together, together)
         # c' S⁻¹ c is the part of the yaw power that acceleration explains.
-        explained = along * size * size / (along * sideways - mixed * mixed + 1e-12)
+        explained = along * size * size / (along * sideways - mixed * mixed).clamp(min=1e-12)
         fit = explained / (yaw_power + 6 * (3 * DEGREE) ** 2)
         return unit(across(bent[:, :, 0], up)) * (fit * (moving_steps / INDEPENDENT_STEPS + 5))

@@ -10,7 +10,7 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def unit(vector: Tensor) -> Tensor:
     """Zero stays zero."""
-    return vector / (dot(vector, vector) + 1e-20).sqrt()
+    return vector / dot(vector, vector).sqrt().clamp(min=1e-10)  # the exporter would drop a tiny addend
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
