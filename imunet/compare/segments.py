@@ -18,7 +18,7 @@ from imunet.compare.folds import Fold, group_folds
 from imunet.compare.metrics import Estimate, classification_scores, confusion
 from imunet.compare.plots import line_plot
 from imunet.compare.report import Report
-from imunet.compare.segments_classifiers import PAPERS_CLASSIFIERS, segment_classifier
+from imunet.compare.segments_classifiers import MINIROCKET, PAPERS_CLASSIFIERS, check_classifiers, segment_classifier
 from imunet.compare.segments_data import Segments, drives_of, labelled_segments
 from imunet.errors import InputError
 from imunet.models.segmenter import CUTOFF_HZ, Segmenter
@@ -26,7 +26,7 @@ from imunet.nn.framing import FRAME_RATE
 from imunet.nn.segment_features import AXES, INERTIAL_AXES, FeatureScaler, SegmentFeatures
 
 AEON_PYTHON = "IMUNET_AEON_PYTHON"  # the variable that names an interpreter with aeon
-MINIROCKET, RAW = "minirocket", "unfiltered"
+RAW = "unfiltered"
 MINIROCKET_SAMPLES = 64
 QUICK_CUTOFF_HZ = 2.0  # the paper's low-pass filter answers more quickly than its Kalman filter
 Table = Literal["filters", "features", "classifiers"]
@@ -55,8 +55,7 @@ def compare_segments(
         min_recordings: leave out the classes that fewer recordings or groups hold.
         cutoff_hz: the Kalman filter's.
     """
-    for name in set(classifiers) - {MINIROCKET}:
-        segment_classifier(name, 1, data.seed)  # a misspelt name fails before any work
+    check_classifiers(classifiers)
     kalman = f"Kalman, {cutoff_hz:g} Hz"
     segmenters = {kalman: Segmenter([], "kalman", cutoff_hz)}
     if "filters" in tables:

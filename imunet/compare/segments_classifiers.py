@@ -1,5 +1,6 @@
 """The events paper's seven classifiers, and gradient boosting. No setting is tuned on the data."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,8 @@ from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 from sklearn.cluster import KMeans
 from sklearn.metrics.pairwise import rbf_kernel
 
-from imunet.compare.classifiers import make_classifier
+from imunet.compare.classifiers import CLASSIFIERS, make_classifier
+from imunet.errors import InputError
 
 PAPERS_CLASSIFIERS = (
     "svm",
@@ -18,6 +20,14 @@ PAPERS_CLASSIFIERS = (
     "naive_bayes",
     "knn",
 )
+MINIROCKET = "minirocket"
+
+
+def check_classifiers(names: Iterable[str]) -> None:
+    known = dict.fromkeys([*PAPERS_CLASSIFIERS, *CLASSIFIERS, MINIROCKET])
+    for name in names:
+        if name not in known:
+            raise InputError(f"no classifier is called {name!r}; choose from {', '.join(known)}")
 
 
 class RBFNetwork:

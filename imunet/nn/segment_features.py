@@ -76,7 +76,7 @@ class SegmentFeatures(nn.Module):
         slope = (high - low) * FRAME_RATE * apart / (apart * apart).clamp(min=1)
         ramp = (RAMP_SHARE * std + RAMP_FLOOR)[..., None]
         beyond = ((distance - std[..., None]) / ramp).clamp(0, 1)
-        peaks = beyond[..., 0] + (beyond[..., 1:] - beyond[..., :-1]).relu().sum(2)
+        peaks = (beyond - nn.functional.pad(beyond, (1, 0))[..., :-1]).relu().sum(2)
         above = (deviation / ramp).clamp(0, 1).sum(2) / count
 
         by_axis = [origin + high, origin + low, slope, mean, std, peaks, above, variance + mean * mean]

@@ -100,6 +100,8 @@ class EventsPaperTask(Task):
             graded += [kind for track in self.inherited for kind in had[track] if kind in start.config["graded"]]
             self.adopt(data, EventsPaper(**start.config | {"events": had | new, "graded": graded}))
             self._inherit(start)
+            if not set(had) <= set(classes.events):  # a track without labels could not follow a changing filter
+                self.model.segmenter.requires_grad_(False)
         lacking = [track for track in new if track not in (*classes.with_none, *self.background)]
         if lacking:
             rank_zero_info(f"No time is labelled `none` on {', '.join(lacking)}, so unlabelled time is background.")
@@ -223,7 +225,8 @@ class EventsPaperTask(Task):
                 terms.append((surprise * weights).sum() / weights.sum().clamp(min=1e-6))
             if stage != "train":
                 metric: Any = self.metrics[index]
-                metric.update(self.model.logits(features, field, index).argmax(1), targets)
+                if len(targets):
+                    metric.update(self.model.logits(features, field, index).argmax(1), targets)
                 self.log_dict({f"{stage}/{track}_{name}": value for name, value in metric.items()})
         return torch.stack(terms).sum()
 
