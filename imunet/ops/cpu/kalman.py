@@ -122,21 +122,22 @@ def _filter_in_segments(
     x: _Inputs, means: np.ndarray, covariances: np.ndarray, log_likelihood: np.ndarray, threaded: bool
 ) -> None:
     """Filter one long sequence without holding the gains of all its steps."""
-    start, length, prior, part = 0, SEGMENT_STEPS, x[6:], np.empty(1)
+    start, length, part = 0, SEGMENT_STEPS, np.empty(1)
+    prior = [x.m0, x.P0]
     log_likelihood[:] = 0
     while start < means.shape[1]:
         span = slice(start, min(start + length, means.shape[1]))
-        segment = _Inputs(*(table if table.shape[1] == 1 else table[:, span] for table in x[:6]), *prior)
+        segment = _Inputs._make([table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + prior)
         slab = _Slabs(0, 1, segment, np.array([span.stop - start]), False)
         next(iter(slab))
         _estimate(slab, False, means[:, span], covariances[:, span], part, threaded)
         log_likelihood += part
         start = span.stop
-        length = 8 * SEGMENT_STEPS if 8 * slab.used_slots < length else SEGMENT_STEPS  # settled steps hold nothing
+        length = 16 * length if 8 * slab.used_slots < length else SEGMENT_STEPS  # settled steps hold nothing
         F, Q, control = (t["matrix"][0, min(start, t.shape[1] - 1)].astype(float) for t in (x.F, x.Q, x.control))
         mean, C = means["matrix"][0, start - 1], slab.C["matrix"][0, slab.used_slots - 1]
         with np.errstate(invalid="ignore", over="ignore"):  # past the sequence's end, the model may hold anything
-            prior = tuple(records(value[None, None]) for value in (mean @ F.T + control, F @ C @ F.T + Q))
+            prior = [records(value[None, None]) for value in (mean @ F.T + control, F @ C @ F.T + Q)]
 
 
 def kalman(*args: Any) -> tuple[Tensor, ...]:

@@ -58,7 +58,7 @@ def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normal
     fixed = max(Fs.shape[1], Hs.shape[1], Qs.shape[1], Rs.shape[1]) == 1
     F, H, C = zeros(Fs), zeros(Hs), zeros(Fs)
     Ft, Ht, memory = zeros(F), zeros(H.T), zeros(F)
-    unit, used = identity(Rs), 1
+    R, unit, used = zeros(Rs), identity(Rs), 1
     for b in range(slots.shape[0]):
         slot, steady, settled = -1, False, False
         for t in range(lengths[b]):
@@ -77,11 +77,13 @@ def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normal
             if t < Hs.shape[1]:
                 H[:] = at(Hs, b, t)
                 Ht[:] = H.T
+            if t < Rs.shape[1]:
+                R[:] = symmetric(at(Rs, b, t))
             P = symmetric(F @ C @ Ft + at(Qs, b, t))
             if t == 0:
                 P[:] = symmetric(at(P0, b, 0))
             HP = H @ P
-            S = HP @ Ht + symmetric(at(Rs, b, t))
+            S = HP @ Ht + R
 
             # Elimination turns Z into the inverse of S's Cholesky factor, over the channels that are there.
             Z = 1.0 * unit

@@ -38,17 +38,18 @@ def records(array: np.ndarray) -> np.ndarray:
 
 
 class Matrix(types.Type):
-    """A pointer to row-major numbers, or their transpose."""
+    """A pointer to numbers. By default rows are padded, so that no vector straddles two cache lines."""
 
     mutable = True
 
-    def __init__(self, rows: int, columns: int, dtype: Any = types.float64, transposed: bool = False) -> None:
+    def __init__(self, rows: int, columns: int, dtype: Any = types.float64, strides: Any = None) -> None:
         self.rows, self.columns, self.dtype = rows, columns, dtype
-        self.transposed = transposed and rows > 1 and columns > 1
-        super().__init__(f"Matrix({rows}, {columns}, {dtype}, {self.transposed})")
+        self.strides = strides or (columns if columns < 3 else -(-columns // 4) * 4, 1)
+        self.transposed = columns > 1 and self.strides[1] != 1
+        super().__init__(f"Matrix({rows}, {columns}, {dtype}, {self.strides})")
 
     def flipped(self) -> "Matrix":
-        return Matrix(self.columns, self.rows, self.dtype, not self.transposed)
+        return Matrix(self.columns, self.rows, self.dtype, self.strides[::-1])
 
     def pieces(self) -> Iterator[tuple[int, int]]:
         """The first column and the width of each vector of a row."""
@@ -73,16 +74,15 @@ class _Memory:
         self.number = _DOUBLE if kind.dtype == types.float64 else ir.FloatType()
         if pointer is None:
             with builder.goto_entry_block():
-                buffer = builder.alloca(ir.ArrayType(_DOUBLE, kind.rows * kind.columns))
+                buffer = builder.alloca(ir.ArrayType(_DOUBLE, kind.rows * kind.strides[0]))
                 buffer.align = 32
                 pointer = builder.bitcast(buffer, _DOUBLE.as_pointer())
         self.pointer = pointer
 
     def address(self, row: Any, column: Any) -> Any:
-        strides = (1, self.kind.rows) if self.kind.transposed else (self.kind.columns, 1)
         offset = 0
         pointer = self.pointer
-        for index, stride in zip((row, column), strides, strict=True):
+        for index, stride in zip((row, column), self.kind.strides, strict=True):
             if isinstance(index, int):
                 offset += index * stride
             else:
@@ -261,7 +261,7 @@ lower_getattr(Matrix, "columns")(lambda context, builder, kind, value: _INDEX(ki
 
 def _held_by(table: Any) -> Matrix:
     field = table.dtype.typeof("matrix")
-    return Matrix(field.shape[0], field.shape[1], field.dtype)
+    return Matrix(field.shape[0], field.shape[1], field.dtype, (field.shape[1], 1))
 
 
 @intrinsic
