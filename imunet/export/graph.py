@@ -7,9 +7,17 @@ from typing import Any
 
 import onnx
 import torch
+from onnxscript import opset18
 from torch import Tensor, nn
 
+from imunet.export.simplify import simplify
+
 OPSET, IR_VERSION = 18, 9
+
+
+def _divide_whole(dividend: Any, divisor: Any) -> Any:
+    """`//` of integers that are not negative. The exporter's own goes through float32, or takes eight nodes."""
+    return opset18.Div(dividend, divisor)
 
 
 def to_onnx(
@@ -33,11 +41,17 @@ def to_onnx(
             warnings.simplefilter("ignore")  # the exporter's own deprecations
             traced = torch.export.export(module.eval(), tuple(inputs.values()), dynamic_shapes=shapes)
             program: Any = torch.onnx.export(
-                traced, input_names=list(inputs), output_names=list(outputs), opset_version=OPSET, verbose=False
+                traced,
+                input_names=list(inputs),
+                output_names=list(outputs),
+                opset_version=OPSET,
+                verbose=False,
+                custom_translation_table={torch.ops.aten.floor_divide.default: _divide_whole},
             )
     finally:
         exporter_log.setLevel(level)
     model: onnx.ModelProto = program.model_proto
+    simplify(model.graph)
     _tidy(model.graph, {value.name: value.name for value in (*model.graph.input, *model.graph.output)}, prefix)
     model.ir_version = IR_VERSION
     return model

@@ -28,6 +28,7 @@ PEAK_SMOOTHING = (0.22, 0.56, 0.22)  # with the steps' own taper, a Gaussian of 
 
 _SENSED = {name: row for row, name in enumerate((*SIGNALS, "yaw_size"))}
 _FILTERED = {name: row for row, name in enumerate((*_SENSED, "still", *MOTION))}
+_MEASURED = ("pedal", "sideways", "yaw", "horizontal", "valid", "known", "still")
 
 
 class Reach(NamedTuple):
@@ -49,7 +50,7 @@ def _twin(name: str) -> str:
 class Chain(nn.Module):
     """One mode of the recogniser, from aligned signals to posteriors. `classes` names each head's classes."""
 
-    peak_kernels: Tensor
+    delays: Tensor
 
     def __init__(
         self, classes: Mapping[str, Sequence[str]], causal: bool, width: int, vectors: int, kalman: bool, hmm: bool
@@ -74,9 +75,7 @@ class Chain(nn.Module):
             ahead = getattr(self.reach, track if track in ("still", "state") else "event")
             size = (width // 2, vectors // 4) if track == "still" else (width, vectors)
             self.heads.append(TrackHead(*features, PAST_STEPS, ahead, phases, causal, mirror, *size, hmm))
-        kernels = torch.zeros(4, 1, self.reach.event + 2)
-        kernels[:3, 0, :3], kernels[3, 0, 1] = torch.tensor(PEAK_SMOOTHING), 1
-        self.register_buffer("peak_kernels", kernels, persistent=False)
+        self.register_buffer("delays", _delays(self.reach), persistent=False)
 
     def head(self, track: str) -> TrackHead:
         return self.heads[list(self.classes).index(track)]  # type: ignore[return-value]
@@ -193,37 +192,47 @@ class Recognizer(StepModel):
 
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
         scores, rows = chain(aligned.signals, memory)
-        reach = chain.reach
-        measured = chain.rows(rows, ("pedal", "sideways", "horizontal", "yaw"))
-        history = memory.extend("measured", measured, reach.event + 1, dim=2)
-        pedal, sideways, horizontal, yaw = nn.functional.conv1d(history, chain.peak_kernels, groups=4).unbind(1)
-        flags = memory.extend("flags", chain.rows(rows, ("valid", "known", "still")), reach.event, dim=2)
-        valid, known, still = flags[..., : -reach.event].unbind(1)
+        measured = memory.extend("measured", chain.rows(rows, _MEASURED), chain.reach.event + 1, dim=2)
+        delayed = nn.functional.conv1d(measured, chain.delays).mT
+        motion, horizontal, state_valid, valid, known, still = delayed.split([3, 1, 1, 1, 1, 1], -1)
+        known = known > 0.5
 
         outputs = {}
+        if "state" in scores:
+            outputs["state_probs"] = scores["state"].classes
+        elif self.states:
+            moving = scores["lateral"].classes @ _implied_states(rows) * (1 - still)
+            outputs["state_probs"] = torch.cat([still, moving[..., 1:]], -1)
         if self.states:
-            if "state" in scores:
-                outputs["state_probs"] = scores["state"].classes
-            else:
-                moving = scores["lateral"].classes @ _implied_states(rows) * (1 - still[..., None])
-                outputs["state_probs"] = torch.cat([still[..., None], moving[..., 1:]], -1)
-            outputs["state_valid"] = flags[:, 0, reach.event - reach.state : -reach.state]
-        along = {"longitudinal": pedal.abs(), "lateral": torch.where(known > 0.5, sideways.abs(), horizontal)}
+            outputs["state_valid"] = state_valid[..., 0]
         for track, names in self.tracks.items():
-            probs = scores[track].classes
-            if chain.needs_forward(track):
-                probs = torch.where(known[..., None] > 0.5, probs, probs.new_tensor([1] + [0] * (len(names) - 1)))
-            outputs[f"{track}_probs"] = probs
+            probs, none = scores[track].classes, torch.eye(len(names), dtype=rows.dtype, device=rows.device)[0]
+            outputs[f"{track}_probs"] = probs.where(known, none) if chain.needs_forward(track) else probs
         if self.tracks:
             finishing = [scores[track].phases @ chain.head(track).last_phase for track in self.tracks]
+            along = {"longitudinal": motion[..., :1], "lateral": motion[..., 1:2].where(known, horizontal)}
             outputs["finishing"] = torch.cat(finishing, -1)
-            outputs["intensity"] = torch.stack([along.get(track, horizontal) for track in self.tracks], -1) / GRAVITY
+            outputs["intensity"] = (
+                torch.cat([along.get(track, horizontal) for track in self.tracks], -1).abs() / GRAVITY
+            )
         return outputs | {
-            "motion": torch.stack([pedal, sideways, yaw], -1),
-            "event_valid": valid,
+            "motion": motion,
+            "event_valid": valid[..., 0],
             "mount_matrix": aligned.mount,
             "mount_known": aligned.signals[..., _SENSED["known"]],
         }
+
+
+def _delays(reach: Reach) -> Tensor:
+    """Kernels that smooth the accelerations, and make each of `_MEASURED` as late as the heads. Valid comes twice."""
+    kernels = torch.zeros(len(_MEASURED) + 1, len(_MEASURED), reach.event + 2)
+    for output, name in enumerate((*_MEASURED[:4], "valid", *_MEASURED[4:])):
+        kernel = kernels[output, _MEASURED.index(name)]
+        if name in ("pedal", "sideways", "horizontal"):
+            kernel[:3] = torch.tensor(PEAK_SMOOTHING)
+        else:
+            kernel[-1 - (reach.state if output == 4 else reach.event)] = 1
+    return kernels
 
 
 def _implied_states(like: Tensor) -> Tensor:

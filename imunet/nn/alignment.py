@@ -9,7 +9,7 @@ from imunet.functional import running_sum
 from imunet.nn.evidence import DEGREE, ENERGIES, Evidence
 from imunet.nn.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, cross, dot, unit
+from imunet.nn.vectors import cross_product_table, length, unit
 
 LEVELS = tuple(f"{level}_{energy}" for level in ("quiet", "moving") for energy in ENERGIES)
 SIGNALS = ("forward", "left", "pitch", "yaw", "horizontal", "known", "valid", "speed", "has_speed", *ENERGIES, *LEVELS)
@@ -38,53 +38,58 @@ class Alignment(nn.Module):
     """
 
     centres: Tensor
+    priors: Tensor
+    crossing: Tensor
 
     def __init__(self, causal: bool) -> None:
         super().__init__()
         self.causal = causal
-        self.register_buffer("centres", torch.tensor([0.1**2, (0.4 * DEGREE) ** 2] * 4).log(), persistent=False)
+        centres = torch.tensor([0.1**2, (0.4 * DEGREE) ** 2] * 4).log()
+        # Each weighted mean starts from one step of no bias and ordinary noise.
+        priors = torch.cat([torch.zeros(6), centres, torch.ones(1)])
+        for name, value in {"centres": centres, "priors": priors, "crossing": cross_product_table()}.items():
+            self.register_buffer(name, value, persistent=False)
 
     def forward(self, evidence: Evidence, declared: Tensor, memory: Memory) -> Aligned:
         """`declared` is (batch, 4): forward in sensor axes or zeros, then 1 for a log in earth axes."""
-        now, weights, swings, pull, speed, valid, handled = evidence
+        now, weights, swings, pull, speed, valid, undisturbed = evidence
         batch = now.shape[0]
         if not self.causal:  # handling begins before it is plain
-            lead = nn.functional.pad(handled.mT, (0, HANDLING_LEAD_STEPS))
-            handled = nn.functional.max_pool1d(lead, HANDLING_LEAD_STEPS + 1, 1).mT
-            valid, weights, swings, pull = (part * (1 - handled) for part in (valid, weights, swings, pull))
-        moments = (weights[..., None] * now[:, :, None]).reshape(batch, -1, 45)
-        products = (swings[..., None] * swings[:, :, None]).reshape(batch, -1, 16)
-        keep = (1 - handled) * (KEEP_IN_GAP + (KEEP - KEEP_IN_GAP) * valid)
-        moments, products, pull = self._totals(torch.cat([moments, products, pull], -1), keep[..., 0], memory).split(
-            [45, 16, 3], -1
-        )
-        moments, products = moments.reshape(batch, -1, 3, 15), products.reshape(batch, -1, 4, 4)
+            lead = nn.functional.pad(-undisturbed.mT, (0, HANDLING_LEAD_STEPS), value=-1)
+            undisturbed = -nn.functional.max_pool1d(lead, HANDLING_LEAD_STEPS + 1, 1).mT
+            valid, weights, swings, pull = (part * undisturbed for part in (valid, weights, swings, pull))
+        moments = (weights[..., None] * now[:, :, None]).flatten(2)
+        products = (swings[..., None] * swings[:, :, None]).flatten(2)
+        keep = undisturbed * (KEEP_IN_GAP + (KEEP - KEEP_IN_GAP) * valid)
+        totals = self._totals(torch.cat([moments, products, pull], -1), keep[..., 0], memory)[:, :, None]
+        gravity, _, moments, products, pull = totals.split([3, 12, 30, 16, 3], -1)
+        moments = moments.reshape(batch, -1, 2, 15) + self.priors
+        means = moments / moments[..., 14:]
 
-        # The one in the divisor is a prior: no bias, and ordinary noise.
-        weight = moments[..., 14:]
-        up = unit(moments[:, :, 0, :3])
-        bias = moments[:, :, 1, 3:6] / (weight[:, :, 1] + 1)
-        levels = (moments[:, :, 1:, 6:14] + self.centres) / (weight[:, :, 1:] + 1) - self.centres
-
-        moved = handled.cumsum(1) + memory.recall("moved", (batch, 1, 1), now)
+        up = unit(gravity)
+        turn = (up @ self.crossing).reshape(batch, -1, 3, 3)
+        flatten = turn @ turn.mT  # projects onto the horizontal
+        moved = (1 - undisturbed).cumsum(1) + memory.recall("moved", (batch, 1, 1), now)
         memory.store("moved", moved[:, -1:].clamp(max=1))
-        hint = DECLARED_EVIDENCE * declared[:, None, :3] * (moved < 0.5)
-        pull = pull * (MAX_SPEED_EVIDENCE / (dot(pull, pull) + 100**2).sqrt())
-        ahead = across(self._turn_evidence(products, up, weight[:, :, 2]) + pull + hint, up)
-        known = (dot(ahead, ahead) > KNOWN_EVIDENCE**2) * (1 - declared[:, None, 3:])
-        forward = unit(ahead) * known
-        mount = torch.stack([forward, cross(up, forward), up], 2)
+        hint = torch.where(moved[..., None] < 0.5, DECLARED_EVIDENCE * declared[:, None, None, :3], 0)
+        pull = pull * (MAX_SPEED_EVIDENCE / (length(pull) ** 2 + 100**2).sqrt())
+        turned = _turn_evidence(products.reshape(batch, -1, 4, 4), turn, flatten, moments[:, :, 1:, 14:] - 1)
+        ahead = (turned + pull + hint) @ flatten
+        sureness = length(ahead)
+        known = torch.where(sureness > KNOWN_EVIDENCE, 1 - declared[:, None, None, 3:], 0)
+        forward = ahead * (known / sureness.clamp(min=1))
+        mount = torch.cat([forward, forward @ turn.mT, up], 2)
 
-        accel, gyro, energies, _ = now.split([3, 3, 8, 1], -1)
-        level = across(accel, up)
+        accel, gyro, energies, _ = now[:, :, None].split([3, 3, 8, 1], -1)
+        turned = torch.cat([accel, gyro - means[:, :, :1, 3:6]], 2) @ mount.mT
         signals = [
-            dot(mount[:, :, :2], accel[:, :, None])[..., 0],
-            dot(mount[:, :, 1:], (gyro - bias)[:, :, None])[..., 0],
-            (dot(level, level) + 1e-6).sqrt(),
-            known,
-            torch.ones_like(valid),
+            turned[:, :, 0, :2],
+            turned[:, :, 1, 1:],
+            length(accel @ flatten)[:, :, 0],
+            known[:, :, 0],
+            valid,
             speed,
-            torch.cat([energies - self.centres, levels.reshape(batch, -1, 16)], -1) / 4,
+            ((torch.cat([energies, means[..., 6:14]], 2) - self.centres) / 4).flatten(2),
         ]
         return Aligned(torch.cat(signals, -1) * valid, mount)
 
@@ -93,16 +98,18 @@ class Alignment(nn.Module):
         memory.store("totals", totals[:, -1])
         return totals if self.causal else totals - values + running_sum(values.flip(1), keep.flip(1)).flip(1)
 
-    def _turn_evidence(self, products: Tensor, up: Tensor, moving_steps: Tensor) -> Tensor:
-        """Forward, as long as the evidence for it. In the plane, left = adj(S) c, so forward = S (c × up)."""
-        spread, together, yaw_power = products[..., :3, :3], products[..., 3, :3], products[..., 3, 3:]
-        ridge = 0.1**2 * moving_steps + 1
-        rough, together = cross(together, up), across(together, up)
-        plane = torch.stack([rough, together], 2)
-        bent = dot(spread[:, :, None], plane[:, :, :, None])[..., 0] + ridge[..., None] * plane
-        (along, mixed), (_, sideways) = (row.split(1, -1) for row in (plane @ bent.mT).unbind(2))
-        size = dot(together, together)
-        # c' S⁻¹ c is the part of the yaw power that acceleration explains.
-        explained = along * size * size / (along * sideways - mixed * mixed).clamp(min=1e-12)
-        fit = explained / (yaw_power + 6 * (3 * DEGREE) ** 2)
-        return unit(across(bent[:, :, 0], up)) * (fit * (moving_steps / INDEPENDENT_STEPS + 5))
+
+def _turn_evidence(products: Tensor, turn: Tensor, flatten: Tensor, moving_steps: Tensor) -> Tensor:
+    """Forward, as long as the evidence for it. In the plane, left = adj(S) c, so forward = S (c × up).
+
+    `products` (..., 4, 4) holds S, the spread of acceleration, and c, its products with the yaw rate.
+    """
+    spread, together, yaw_power = products[..., :3, :3], products[..., 3:, :3], products[..., 3:, 3:]
+    rough = together @ turn
+    plane = torch.cat([rough, together @ flatten], -2)
+    bent = plane @ spread + (0.1**2 * moving_steps + 1) * plane
+    along, mixed, _, sideways = (plane @ bent.mT).flatten(-2)[..., None, :].split(1, -1)
+    # c' S⁻¹ c is the part of the yaw power that acceleration explains.
+    explained = along * length(rough) ** 4 / (along * sideways - mixed * mixed).clamp(min=1e-12)
+    fit = explained / (yaw_power + 6 * (3 * DEGREE) ** 2)
+    return unit(bent[..., :1, :] @ flatten) * (fit * (moving_steps / INDEPENDENT_STEPS + 5))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from imunet.io.recording import GRAVITY
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, dot, unit
+from imunet.nn.vectors import length, unit
 from imunet.nn.windows import BEFORE, BRIEF, EARLIER, LONG, LONG_STEPS, NOW, SHORT, TWO_BEFORE, Windows
 
 ENERGIES = (
@@ -24,6 +24,12 @@ ENERGIES = (
 DEGREE = math.pi / 180
 HANDLING_HOLD_STEPS = 10
 
+# Differences between windows, then two windows alone.
+_CONTRASTS = [(NOW, BEFORE), (BEFORE, TWO_BEFORE), (NOW, SHORT), (BEFORE, SHORT), (SHORT, LONG), (EARLIER, LONG)]
+_CHANGE, _DRIFT, _UNREST, _SWING, _EARLIER_SWING, _BRIEF, _SHORT = slice(2), slice(2, 4), slice(2, 6), 4, 5, 6, 7
+# Each contrast's squared acceleration and rate, along gravity and across it.
+_HEAVE, _SURGE, _YAW, _TILT = range(4)
+
 
 class Evidence(NamedTuple):
     """All are (batch, time, channels)."""
@@ -34,84 +40,104 @@ class Evidence(NamedTuple):
     pull: Tensor  # acceleration (3) times the change in speed that it went with
     speed: Tensor  # m/s, and whether there is one
     valid: Tensor  # 1 unless in a gap or handled
-    handled: Tensor  # 1 while the device is moved, and a little after
+    undisturbed: Tensor  # 0 while the device is moved, and a little after
+
+
+def _weights(*terms: tuple[int | slice, int, float]) -> Tensor:
+    """(34,) weights on (contrast, part) squares, and none on the two fast energies."""
+    weights = torch.zeros(8, 4)
+    for contrasts, part, weight in terms:
+        weights[contrasts, part] = weight
+    return nn.functional.pad(weights.flatten(), (0, 2))
+
+
+def _sums() -> tuple[Tensor, Tensor]:
+    """Weights (34, 18) and offsets that make the 8 energies, unrest, motion and the 8 squares that show handling."""
+    parts = [(_CHANGE, _HEAVE), (_CHANGE, _TILT), (_CHANGE, _SURGE), (_CHANGE, _YAW), (_DRIFT, _SURGE), (_DRIFT, _YAW)]
+    fast_accel, fast_gyro = torch.eye(34)[32:]
+    energies = [*(_weights((*part, 0.5)) for part in parts), fast_accel, fast_gyro]
+    unrest = 300 * _weights((_UNREST, _YAW, 1), (_UNREST, _SURGE, 2e-4), (_UNREST, _TILT, 1))
+    motion = _weights((_SWING, _YAW, 1 / DEGREE**2), (_SWING, _SURGE, 4))
+    rates = [_weights((window, part, 1)) for part in (_TILT, _YAW) for window in (_BRIEF, _SHORT)]
+    heave, surge = (_weights((_SHORT, part, 1)) for part in (_HEAVE, _SURGE))
+    columns = [*energies, unrest, motion, *rates, fast_gyro, heave, surge, heave + surge]
+    floors = [0.004**2, (0.015 * DEGREE) ** 2] * 4 + [300 * (0.04 * DEGREE) ** 2] + [0] * 9
+    return torch.stack(columns, 1), torch.tensor(floors)
+
+
+def _handling_margins() -> tuple[Tensor, Tensor]:
+    """Weights (8, 7) and offsets. Any of the first four margins above 0 shows handling, as do all of the last three."""
+    brief_tilt, tilt, brief_yaw, yaw, shake, heave, surge, gravity = torch.eye(8)
+    margins = [
+        # A car tilts slowly. Turns seem to tilt it, as they bend gravity, and so does vibration that aliases.
+        (brief_tilt - 0.45 * brief_yaw - 0.5 * shake, -30 * DEGREE),
+        (tilt - 0.45 * yaw - 0.5 * shake, -11 * DEGREE),
+        (brief_yaw, -130 * DEGREE),
+        (yaw, -130 * DEGREE),
+        # Braking adds to gravity; a device that was turned, even in a gap, only swings it.
+        (surge, -0.58 * GRAVITY),
+        (-gravity, 1.07 * GRAVITY),
+        (-heave, 0.8 * GRAVITY),
+    ]
+    return torch.stack([weights for weights, _ in margins], 1), torch.tensor([offset for _, offset in margins])
 
 
 class EvidenceGatherer(nn.Module):
     """Works from the direction of gravity over the last 8 s, so it needs no mount."""
 
     contrasts: Tensor
-    mixing: Tensor
+    sums: Tensor
     floors: Tensor
-    tilt_limits: Tensor
+    margins: Tensor
+    limits: Tensor
     holds: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        window = torch.eye(7)
-        pairs = [(NOW, BEFORE), (BEFORE, TWO_BEFORE), (NOW, SHORT), (BEFORE, SHORT), (SHORT, LONG), (EARLIER, LONG)]
-        contrasts = torch.stack([window[a] - window[b] for a, b in pairs] + [window[BRIEF], window[SHORT]])
-        # From (acceleration or rate, vertical or horizontal, contrast) to the first six energies.
-        mixing = torch.zeros(2, 2, 8, 6)
-        mixing[0, 0, :2, 0] = mixing[1, 1, :2, 1] = mixing[0, 1, :2, 2] = mixing[1, 0, :2, 3] = 0.5
-        mixing[0, 1, 2:4, 4] = mixing[1, 0, 2:4, 5] = 0.5
-        accel_floor, gyro_floor = 0.004**2, (0.015 * DEGREE) ** 2
-        age = torch.arange(LONG_STEPS).flip(0)
+        window, age = torch.eye(7), torch.arange(LONG_STEPS).flip(0)
         buffers = {
-            "contrasts": contrasts,
-            "mixing": mixing.permute(2, 1, 0, 3).reshape(-1, 6),
-            "floors": torch.tensor([accel_floor, gyro_floor] * 4),
-            "tilt_limits": torch.tensor([30, 11]) * DEGREE,
+            "contrasts": torch.stack([*(window[a] - window[b] for a, b in _CONTRASTS), window[BRIEF], window[SHORT]]),
             "holds": torch.stack([age < HANDLING_HOLD_STEPS, age >= 0]).float()[:, None],
         }
+        buffers |= dict(zip(("sums", "floors", "margins", "limits"), (*_sums(), *_handling_margins()), strict=True))
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, windows: Windows, memory: Memory) -> Evidence:
-        batch = windows.accel.shape[0]
-        gravity = windows.accel[:, :, LONG]
-        up = unit(gravity)[:, :, None]
-        accel, gyro = self.contrasts @ windows.accel, self.contrasts @ windows.gyro
-        heave, yaw = dot(accel, up), dot(gyro, up)
-        surge, tilt = accel - heave * up, across(gyro, up)
-        squares = torch.cat([heave * heave, yaw * yaw, dot(surge, surge), dot(tilt, tilt)], -1)
-        energies = torch.cat([squares.reshape(batch, -1, 32) @ self.mixing, windows.fast_energy], -1) + self.floors
+        batch = windows.inertial.shape[0]
+        lasting = windows.inertial[:, :, LONG, None]
+        up = unit(lasting[..., :3])
+        vectors = (self.contrasts @ windows.inertial).reshape(batch, -1, 16, 3)  # acceleration and rate take turns
+        vertical = vectors @ up.mT
+        horizontal = vectors - vertical * up
+        sizes = torch.cat([vertical, length(horizontal)], -1).reshape(batch, -1, 32)
+        sums = torch.cat([sizes * sizes, windows.fast_energy], -1) @ self.sums + self.floors
+        energies, unrest, motion, handling = sums.split([8, 1, 1, 8], -1)
 
-        valid = (windows.valid[:, :, NOW] > 0.6).to(up.dtype)
-        handled, unsettled = self._handling(squares[:, :, 6:].sqrt(), windows.fast_energy[..., 1:], valid, memory)
-        valid = valid * (1 - handled)
-        settled = valid * (1 - unsettled)
+        valid = (windows.valid[..., NOW, None] > 0.6).to(up.dtype)
+        undisturbed, settled = self._undisturbed(handling.sqrt() @ self.margins + self.limits, valid, memory)
+        valid = valid * undisturbed
+        settled = valid * settled
 
         # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
-        unrest = (squares[:, :, 2:6] @ squares.new_tensor([[0], [1], [2e-4], [1]])).sum(2) + (0.04 * DEGREE) ** 2
-        spin = windows.gyro[:, :, LONG]
-        filled = windows.valid[:, :, LONG]
-        quiet = filled * filled * filled * torch.exp(dot(spin, spin) / -((5 * DEGREE) ** 2)) / (unrest * 300)
-        moving = torch.tanh(squares[:, :, 4] @ squares.new_tensor([[0], [1 / DEGREE**2], [4], [0]]))
-
-        speed, has_speed = windows.speed.unbind(2), windows.has_speed.unbind(2)
-        gain = (speed[SHORT] - speed[EARLIER]) * has_speed[SHORT] * has_speed[EARLIER]
-        one = torch.ones_like(valid)
+        spin = length(lasting[:, :, 0, 3:])
+        quiet = windows.valid[..., LONG, None] ** 3 * torch.exp(spin * spin / -((5 * DEGREE) ** 2)) / unrest
+        speed, has_speed = windows.speed[..., None], windows.has_speed[..., None]
+        gain = (speed[:, :, SHORT] - speed[:, :, EARLIER]) * has_speed[:, :, SHORT] * has_speed[:, :, EARLIER]
         return Evidence(
-            now=torch.cat([windows.accel[:, :, NOW], windows.gyro[:, :, NOW], energies.log(), one], -1),
-            weights=torch.cat([valid, settled * quiet, settled * moving], -1),
-            swings=torch.cat([surge[:, :, 4], yaw[:, :, 4]], -1) * settled,
-            pull=surge[:, :, 5] * (gain.clamp(-10, 10) * settled),
-            speed=torch.cat([speed[NOW], has_speed[NOW]], -1),
+            now=nn.functional.pad(torch.cat([windows.inertial[:, :, NOW], energies.log()], -1), (0, 1), value=1),
+            weights=torch.cat([valid, settled * quiet, settled * motion.tanh()], -1),
+            swings=torch.cat([horizontal[:, :, 2 * _SWING], vertical[:, :, 2 * _SWING + 1]], -1) * settled,
+            pull=horizontal[:, :, 2 * _EARLIER_SWING] * (gain.clamp(-10, 10) * settled),
+            speed=torch.cat([speed[:, :, NOW], has_speed[:, :, NOW]], -1),
             valid=valid,
-            handled=handled,
+            undisturbed=undisturbed,
         )
 
-    def _handling(self, sizes: Tensor, shake: Tensor, valid: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Whether the device was moved in the last 2 s, and in the last 8 s. `sizes` is (batch, time, 2 windows, 4)."""
-        heave, yaw, surge, tilt = sizes.unbind(-1)
-        # A car tilts slowly. Turns seem to tilt it, as they bend gravity, and so does vibration that aliases.
-        tilted = tilt - 0.45 * yaw - 0.5 * shake.sqrt() - self.tilt_limits
-        spun = yaw - 130 * DEGREE
-        # Braking adds to gravity; a device that was turned, even in a gap, only swings it.
-        swung = torch.minimum(surge - 0.58 * GRAVITY, 1.07 * GRAVITY - (heave * heave + surge * surge).sqrt())
-        swung = torch.minimum(swung, 0.8 * GRAVITY - heave)[..., 1:]
-        moved = (torch.cat([tilted * valid, spun * valid, swung], -1).amax(-1) > 0).to(sizes.dtype)
-        recent = nn.functional.conv1d(memory.extend("moved", moved[:, None], LONG_STEPS - 1, dim=2), self.holds)
-        handled, unsettled = (recent.mT > 0.5).to(sizes.dtype).split(1, -1)
-        return handled, unsettled
+    def _undisturbed(self, margins: Tensor, valid: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Whether the device has stayed put for the last 2 s, and for the last 8 s."""
+        turned = margins[..., :4].amax(-1, keepdim=True) * valid
+        moved = torch.maximum(turned, margins[..., 4:].amin(-1, keepdim=True)).sign()
+        recent = nn.functional.conv1d(memory.extend("moved", moved.mT, LONG_STEPS - 1, dim=2).relu(), self.holds)
+        briefly, long = (recent.mT < 0.5).to(margins.dtype).split(1, -1)
+        return briefly, long

@@ -31,27 +31,28 @@ class Framer(nn.Module):
             (S + 1, 10, C + 3): S finished steps of ten frames, then the unfinished one. The channels are the
             readings, speed times the share of the frame that has it, that share, and the share that is not a gap.
         """
-        finite = samples.abs() < _MAX_READING
-        has_speed = finite[:, -1:] & (samples[:, -1:] >= 0)
-        usable = torch.cat([finite[:, :-1], has_speed, (dt <= MAX_STEP_SECONDS)[:, None]], 1)
-        flags = usable.to(samples.dtype)
-        valid = flags[:, :-2].amin(1, keepdim=True) * flags[:, -1:]
-        one = torch.ones_like(valid)
-        values = torch.cat([torch.where(usable[:, :-1], samples, 0), flags[:, -2:-1], valid, one], 1)
+        readings, speed = samples.split([samples.shape[1] - 1, 1], 1)
+        finite, has_speed = readings.abs() < _MAX_READING, (speed >= 0) & (speed < _MAX_READING)
+        valid = torch.cat([finite, (dt <= MAX_STEP_SECONDS)[:, None]], 1).to(samples.dtype).amin(1, keepdim=True)
+        values = torch.cat([readings.where(finite, 0), speed.where(has_speed, 0), has_speed.to(valid.dtype), valid], 1)
+        values = nn.functional.pad(values, (0, 1), value=1)  # adds up to the share of each frame that is filled
         width = values.shape[1]
 
         ticks = (torch.where(dt > 0, dt, 0).clamp(max=MAX_GAP_SECONDS) * TICKS_PER_SECOND).round().long()
         clock = ticks.cumsum(0) + memory.recall("clock", (1,), samples).long()
-        frame = torch.div(clock, _FRAME_TICKS, rounding_mode="trunc")
+        frame = clock // _FRAME_TICKS
         share = torch.minimum(ticks, clock - frame * _FRAME_TICKS).to(samples.dtype)[:, None] / _FRAME_TICKS
-        steps = torch.div(clock[-1:], _STEP_TICKS, rounding_mode="trunc")
-        memory.store("clock", (clock[-1:] - steps * _STEP_TICKS).to(samples.dtype))
+        last = clock[-1:]
+        steps = last // _STEP_TICKS
+        memory.store("clock", (last - steps * _STEP_TICKS).to(samples.dtype))
 
         finished = steps.item()
         torch._check(finished >= 0)
         begun = memory.recall("frames", (FRAMES_PER_STEP, width), samples)
         sums = nn.functional.pad(begun, (0, 1, 0, finished * FRAMES_PER_STEP))  # type: ignore[arg-type]
-        sums = sums.scatter_add(0, frame[:, None].expand(-1, width + 1), torch.cat([values * share, one], 1))
+        sums = sums.scatter_add(
+            0, frame[:, None].expand(-1, width + 1), nn.functional.pad(values * share, (0, 1), value=1)
+        )
         # What is left of each frame belongs to the first sample after it, if that has come yet.
         following = nn.functional.pad(values, (0, 0, 0, 1)).index_select(0, sums[:, -1].long().cumsum(0))
         frames = (sums[:, :-1] + following * (1 - sums[:, -2:-1])).reshape(-1, FRAMES_PER_STEP, width)

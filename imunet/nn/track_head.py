@@ -118,9 +118,9 @@ class TrackHead(nn.Module):
             phases = logits.softmax(-1)
         elif self.causal:
             # Zeros, as at the start of a stream, give the HMM's own initial distribution.
-            previous = memory.recall("phases", (len(logits), self.hmm.num_states), logits)
-            start = self.hmm.initial
-            initial = previous @ self.hmm.transition + (previous.sum(1, keepdim=True) == 0) * start
+            previous = memory.recall("phases", (logits.shape[0], self.hmm.num_states), logits)
+            start = self.hmm.initial * (previous.sum(1, keepdim=True) == 0)
+            initial = torch.addmm(start, previous, self.hmm.transition)
             phases = self.hmm.filter(logits, initial=initial).probs
             memory.store("phases", phases[:, -1])
         else:
