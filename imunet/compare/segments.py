@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 
 from imunet.compare.drives import Drives
-from imunet.compare.folds import Fold, group_folds
+from imunet.compare.folds import group_folds
 from imunet.compare.metrics import Estimate, classification_scores, confusion
 from imunet.compare.plots import line_plot
 from imunet.compare.report import Report
@@ -110,7 +111,10 @@ class Trial:
         classes, self.truth = np.unique(segments.names, return_inverse=True)
         self.segments, self.classes, self.seed = segments, classes.tolist(), seed
         self.units = np.arange(len(self.truth)) if by_event else np.array(segments.groups)
-        self.folds: list[Fold] = group_folds(self.units, folds, seed, self.truth)
+        stratified = np.bincount(self.truth).max() >= folds  # scikit-learn refuses otherwise
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")  # a rare class just misses some folds
+            self.folds = group_folds(self.units, folds, seed, self.truth if stratified else None)
         if any(len(np.unique(self.truth[fold.train])) < 2 for fold in self.folds):
             raise InputError("a fold leaves only one class to train on; label each class in more recordings")
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from imunet.io.recording import GRAVITY, Recording
 from imunet.models.base import Event, Finder, Findings, Layout, Model
 from imunet.models.feed import Clock
-from imunet.models.segmenter import CUTOFF_HZ, YAW, Cut, Frames, Segmenter, cuts
+from imunet.models.segmenter import CUTOFF_HZ, YAW, Frames, Segmenter, cuts
 from imunet.models.stepwise import add_motion, in_log_time, within_data
 from imunet.nn.framing import FRAME_RATE, STEP_SECONDS
 from imunet.nn.segment_features import FeatureScaler, SegmentFeatures, feature_names
@@ -59,7 +59,7 @@ class SegmentFinder(Finder):
             (
                 self.classify(part.segments, part.lengths, track),
                 part.known,
-                peaks(part, name),
+                peaks(part.segments, name),
                 part.segments[..., YAW].sum(1),
             )
             for part in cuts(filtered, spans.in_frames())
@@ -75,9 +75,9 @@ class SegmentFinder(Finder):
                 yield Event(start, end, kind, level, confidence, peak, float(np.degrees(yaw / FRAME_RATE)))
 
 
-def peaks(part: Cut, track: str) -> Tensor:
-    """(segments,): the largest acceleration along the track, in g."""
-    return part.segments[..., PUSHED.get(track, [0, 1])].norm(dim=2).amax(1) / GRAVITY
+def peaks(segments: Tensor, track: str) -> Tensor:
+    """(batch,): the largest acceleration along the track in `segments` (batch, time, 9), in g."""
+    return segments[..., PUSHED.get(track, [0, 1])].norm(dim=2).amax(1) / GRAVITY
 
 
 def _decide(classes: Sequence[Class], probs: Sequence[float]) -> tuple[str, str, float]:

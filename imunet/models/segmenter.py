@@ -71,7 +71,7 @@ class Segmenter(nn.Module):
 
     def _sensed(self, recording: Recording, clock: Clock) -> tuple[Tensor, Evidence]:
         """Frames (steps, 10, 12) of nine readings and `Framer`'s three flags, and what they say about the mount."""
-        memory, device, done = Memory(), self.means.taper.device, 0
+        memory, device, done = Memory(), next(self.buffers()).device, 0
         field = np.zeros((1, 3), np.float32) if recording.mag is None else recording.mag
         readings, evidence = [], []
         for samples, dt in log_chunks(recording, clock, TAIL_SECONDS):

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from imunet.io import Label
 from imunet.models.base import Model
 from imunet.models.events_paper import KINDS, NEED_FORWARD, SEVERITIES, EventsPaper, Head, has_field, peaks
 from imunet.models.feed import Clock
-from imunet.models.segmenter import CUTOFF_HZ, Frames, cut, cuts
-from imunet.nn.adaptive_window import MAX_STEPS, Spans
+from imunet.models.segmenter import CUTOFF_HZ, Frames, cuts
+from imunet.nn.adaptive_window import MAX_STEPS
 from imunet.nn.framing import STEP_SECONDS
 from imunet.train.data import DriveData
 from imunet.train.events_paper_targets import Truth
@@ -47,6 +48,21 @@ def graded_kinds(drives: Sequence[Drive]) -> list[str]:
     counts = Counter((label.label, label.severity) for log in logs for label in log.labels if label.label != NONE)
     enough = {kind for kind, _ in counts if all(counts[kind, level] >= MIN_EXAMPLES for level in SEVERITIES)}
     return sorted(enough.union(KINDS if len(logs) < len(drives) else ()))
+
+
+def _classic_shards(files: Sequence[Path], classes: int) -> list[np.ndarray]:
+    """A few at random, and any other that brings in one of the `classes` of event that those lack."""
+    tables: list[np.ndarray] = []
+    seen: set[int] = set()
+    for index in np.random.default_rng(0).permutation(len(files)):
+        if len(tables) >= CLASSIC_SHARDS and len(seen) == classes:
+            break
+        table = np.load(files[index], mmap_mode="r")
+        held = set(np.unique(table[ANCHOR]).tolist()) - {-1}
+        if len(tables) < CLASSIC_SHARDS or held - seen:
+            tables.append(table)
+            seen |= held
+    return tables
 
 
 class EventsPaperTask(Task):
@@ -98,7 +114,7 @@ class EventsPaperTask(Task):
             self.adopt(data, EventsPaper(new, graded, **self.shape))
         else:
             graded += [kind for track in self.inherited for kind in had[track] if kind in start.config["graded"]]
-            self.adopt(data, EventsPaper(**start.config | {"events": had | new, "graded": graded}))
+            self.adopt(data, EventsPaper(**dict(start.config, events=had | new, graded=graded)))
             self._inherit(start)
             if not set(had) <= set(classes.events):  # a track without labels could not follow a changing filter
                 self.model.segmenter.requires_grad_(False)
@@ -157,15 +173,14 @@ class EventsPaperTask(Task):
             return UNLABELLED
         level = levels[0] and label.severity
         if level not in levels:  # the label gives none, so the usual limit on a step's mean acceleration does
-            means = frames.signals[:, steps].mean(2, keepdim=True).expand_as(frames.signals[:, steps])
-            span = Spans(*np.array([[0], [0], [means.shape[1]]])).in_frames()
-            peak = peaks(cut(Frames(means, frames.valid[:, steps], frames.known[:, steps]), span), label.track)
+            peak = peaks(frames.signals[:, steps].mean(2), label.track if frames.known[0, steps].all() else "")
             level = severity(label.label, float(peak), AGGRESSIVE_G) or levels[0]
         return names.index((label.label, level))
 
     def initialize(self, crops: Crops) -> None:
-        shards = np.random.default_rng(0).permutation(len(crops.shards))[:CLASSIC_SHARDS]
-        table = np.concatenate([np.load(crops.shards[shard], mmap_mode="r") for shard in sorted(shards)])
+        table = np.concatenate(
+            _classic_shards(crops.shards, sum(len(names) - 1 for names in self.model.classes.values()))
+        )
         batch = {name: torch.from_numpy(table[name].copy())[None] for name in (*Frames._fields, "classes")}
         del table
         segmenter, filtered = self.model.segmenter, self._filtered(batch)
@@ -184,7 +199,7 @@ class EventsPaperTask(Task):
                 why = ", and accelerate and brake need a known forward direction" * (names[1][0] in NEED_FORWARD)
                 raise InputError(f"the window finds no event of the track {track!r}; events must last 1 to 15 s{why}")
             if missed := [" ".join(name[::-1]).strip() for i, name in enumerate(names) if i and i not in targets]:
-                rank_zero_info(f"It cuts out no {', '.join(missed)}, which the classic fit so cannot learn.")
+                rank_zero_info(f"It cuts out no {', '.join(missed)}, so the classic fit cannot learn that.")
             inertial, *magnetic = self.model.heads_of(index)
             self._fit_head(inertial, features, targets)
             # Nine axes need most of the data, and every class, or they would do worse than six.

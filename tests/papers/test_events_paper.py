@@ -19,7 +19,7 @@ from imunet.models.segmenter import cut
 from imunet.nn.adaptive_window import Spans
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.train.data import DriveData
-from imunet.train.events_paper import EventsPaperTask
+from imunet.train.events_paper import CLASSIC_SHARDS, EventsPaperTask, _classic_shards
 from imunet.train.examples import Example
 from imunet.vocabulary import AGGRESSIVE_G
 
@@ -188,3 +188,13 @@ def test_labels_of_states_alone_are_refused(drive, tmp_path):
     write_labels(tmp_path / "trip.labels.csv", [label for label in drive.labels if label.label == "straight"])
     with pytest.raises(InputError, match="only states"):
         EventsPaperTask().build(DriveData(str(tmp_path)), None)
+
+
+def test_the_classic_fit_sees_a_class_that_one_shard_of_many_holds(tmp_path):
+    files = [tmp_path / f"{index}.npy" for index in range(30)]
+    for rare in files[:6]:
+        for file in files:
+            np.save(file, np.array([(-1,), (1,), (2 if file == rare else 1,)], [("anchor", np.int16)]))
+        tables = _classic_shards(files, 2)
+        assert len(tables) <= CLASSIC_SHARDS + 1
+        assert 2 in np.concatenate(tables)["anchor"]
