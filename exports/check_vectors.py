@@ -1,0 +1,56 @@
+"""Runs imunet.onnx against the test vectors. It needs only numpy and onnxruntime, of any version from 1.20."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).parent
+MODEL, VECTORS = HERE / "imunet.onnx", HERE / "vectors"
+CHUNK_SIZES = (1, 7, 50, 100_000)
+
+
+def run_in_chunks(session: Any, vector: Mapping[str, Any], size: int) -> dict[str, np.ndarray]:
+    """The outputs for a vector's inputs, fed `size` samples at a time."""
+    samples, dt, mount = (np.array(vector[name], np.float32) for name in ("samples", "dt", "mount"))  # null is NaN
+    meta = json.loads(session.get_modelmeta().custom_metadata_map["imunet"])
+    names = [output.name for output in session.get_outputs()[:-1]]
+    state, parts = np.zeros(meta["state_size"], np.float32), []
+    for start in range(0, len(dt), size):
+        rows = slice(start, start + size)
+        *outputs, state = session.run(None, {"samples": samples[rows], "dt": dt[rows], "mount": mount, "state": state})
+        parts.append(outputs)
+    return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+
+def largest_difference(found: Mapping[str, Any], expected: Mapping[str, Any]) -> float:
+    """Over all outputs; infinite if their names or shapes differ."""
+    if found.keys() != expected.keys() or any(np.shape(found[name]) != np.shape(expected[name]) for name in found):
+        return np.inf
+    return float(np.max([np.abs(np.subtract(found[name], expected[name])).max() for name in found]))
+
+
+def main() -> int:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(MODEL, options)
+    print(f"ONNX Runtime {onnxruntime.__version__}")
+    passed = []
+    for path in sorted(VECTORS.iterdir()):
+        vector = json.loads(path.read_text())
+        for size in CHUNK_SIZES:
+            difference = largest_difference(run_in_chunks(session, vector, size), vector["outputs"])
+            passed.append(difference <= vector["tolerance"])
+            print(f"{'ok' if passed[-1] else 'FAILED'}: {path.name}, chunks of {size}, off by {difference:.1e}")
+    return 0 if passed and all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
