@@ -9,7 +9,7 @@ from imunet.runs import runs
 from imunet.train.targets import UNLABELLED
 
 MIN_OVERLAP = 0.2  # intersection over union, for a segment to be a labelled event
-NEEDLESS_COST = 0.08  # of a segment that is no event, where a perfect one earns 1; the classifier can reject it
+NEEDLESS_COST = 0.15  # of a segment that is no event, where a perfect one earns 1; the classifier can reject it
 
 
 class Matches(NamedTuple):
