@@ -1,7 +1,7 @@
 """Where labelled drives come from: the simulator, or a folder of the user's logs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -11,14 +11,16 @@ import numpy as np
 
 from imunet import simulate
 from imunet.errors import InputError
-from imunet.io import Label, Recording, find_labels, find_logs, read_labels, read_log, require_motion
+from imunet.io import Label, ReadOptions, Recording, find_logs, read_log, require_motion
 from imunet.simulate import SCENARIOS, simulate_drive
-from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, check_mount, track_of
+from imunet.train.label_files import LabelFinder, PackedLabels
+from imunet.train.tracks import Placer
+from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, check_mount
 
 MIN_EXAMPLES = 3  # of a class
 OVERHANG_SECONDS = 1.0  # a label may end this long after its log
 SHORT_SECONDS = 90
-OWN_TRACK = "events"
+BYTES_PER_SECOND = 2000  # of a log on disk, roughly
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Example:
     labels: list[Label]
     mount: str = "auto"
     true_speed: np.ndarray | None = None  # (N,) m/s, even where the model is not shown it
+    unknown: Sequence[Label] = ()  # time that must not be taken for background
 
 
 class Drive(Protocol):
@@ -110,56 +113,73 @@ class LabelledLog:
 
     log: Path
     label_file: Path
-    labels: tuple[Label, ...]
+    labels: Collection[Label] | PackedLabels
     mount: str = "auto"
+    options: ReadOptions | None = field(default=None, hash=False)
+    state_file: Path | None = None  # where the states have a file of their own
+    complete: tuple[str, ...] = ()  # the tracks on which every event is labelled
+    unknown: tuple[Label, ...] = ()
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(file for file in self.log.rglob("*") if file.is_file()) if self.log.is_dir() else [self.log]
 
     @property
     def key(self) -> str:
-        files = sorted(self.log.rglob("*")) if self.log.is_dir() else [self.log]
-        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return repr((stamps, self.labels, self.mount))
+        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in self.files]
+        return repr((stamps, self.labels, self.mount, self.options, self.complete, self.unknown))
 
     @property
     def seconds(self) -> float:
-        return max((label.end for label in self.labels), default=0)
+        """Sparse labels can end long before their log does."""
+        by_size = sum(file.stat().st_size for file in self.files) / BYTES_PER_SECOND
+        return max([by_size, *(label.end for label in self.labels)])
+
+    def where(self, label: Label) -> str:
+        return f"{(label.track == 'state' and self.state_file) or self.label_file}, row {label.row}"
 
     def load(self) -> Example:
-        recording = read_log(self.log)
+        recording = read_log(self.log, self.options)
         mount = (recording.mount or self.mount) if self.mount == "auto" else self.mount
-        recording, end = require_motion(recording, mount), recording.time[-1]
+        recording, end = require_motion(recording, mount), float(recording.time[-1])
         for label in self.labels:
             if label.start < -OVERHANG_SECONDS or label.start >= end or label.end > end + OVERHANG_SECONDS:
                 raise InputError(
-                    f"{self.label_file}, row {label.row}: {label.label} from {label.start:g} to {label.end:g} s is "
-                    f"outside its log, which lasts {end:.1f} s; times count from the log's first sample"
+                    f"{self.where(label)}: {label.label} from {label.start:g} to {label.end:g} s is outside its log, "
+                    f"which lasts {end:.1f} s; times count from the log's first sample"
                 )
-        return Example(recording, list(self.labels), mount, recording.speed)
+        quiet = [Label(0, end, NONE, track=track) for track in self.complete]
+        return Example(recording, [*quiet, *self.labels], mount, recording.speed, self.unknown)
 
 
-def labelled_logs(paths: Iterable[str | Path], mount: str = "auto") -> list[LabelledLog]:
-    """The logs in files and folders that have a label file."""
-    paths, mount = [Path(path) for path in paths], check_mount(mount)
-    pairs = [(log, file) for log in find_logs(paths) if (file := find_labels(log))]
-    if not pairs:
-        raise InputError(f"{', '.join(map(str, paths))}: no log has a label file NAME.labels.csv beside it")
-    read = [[label for label in read_labels(file) if label.label != UNKNOWN] for _, file in pairs]
-    tracked = [[label._replace(track=_track(label)) for label in labels] for labels in read]
-    event_tracks = sorted({label.track for labels in tracked for label in labels} - {"", "state"})
-    logs = []
-    for (log, file), labels in zip(pairs, tracked, strict=True):
-        # `none` with no track is free of every track's events.
-        spread = (label._replace(track=t) for label in labels for t in ([label.track] if label.track else event_tracks))
-        logs.append(LabelledLog(log, file, tuple(spread), mount))
+def labelled_logs(
+    paths: Iterable[str | Path],
+    mount: str = "auto",
+    finder: LabelFinder | None = None,
+    homes: Mapping[str, str] | None = None,
+) -> list[LabelledLog]:
+    """The logs in files and folders that have a label file. `homes` is the track of each class that a model has."""
+    paths, mount, finder = [Path(path) for path in paths], check_mount(mount), finder or LabelFinder()
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+    found = {log: files for log in find_logs(paths) if (files := finder(log))}
+    if not found:
+        name = finder.name or "labels"
+        raise InputError(f"{', '.join(map(str, paths))}: no log has a label file NAME.{name}.csv beside it")
+    read = [files.read() for files in found.values()]
+    placer, logs = Placer(read, homes or {}), []
+    for (log, files), labels in zip(found.items(), read, strict=True):
+        placed = placer.spread(labels)
+        known = PackedLabels(label for label in placed if label.label != UNKNOWN)
+        unknown = tuple(label for label in placed if label.label == UNKNOWN and label.track != "state")
+        complete = tuple(placer.event_tracks) if files.lists_every_event() else ()
+        logs.append(LabelledLog(log, next(filter(None, files)), known, mount, None, files.states, complete, unknown))
     return logs
 
 
-def _track(label: Label) -> str:
-    named = label.track.lower()
-    if named in ("state", "states", *TRACKS):
-        return named.removesuffix("s")
-    if named == "still":  # the name of a head inside the model
-        return "still_events"
-    return label.track or track_of(label.label) or ("" if label.label == NONE else OWN_TRACK)
+def own_logs(drives: Iterable[Drive]) -> list[LabelledLog]:
+    return [drive for drive in drives if isinstance(drive, LabelledLog)]
 
 
 @dataclass
@@ -171,22 +191,23 @@ class Classes:
     with_none: list[str] = field(default_factory=list)  # the tracks where some time is labelled `none`
 
 
-def classes_of(drives: Sequence[Drive], known: Iterable[str] = ()) -> Classes:
-    """Collect class names. A class needs `MIN_EXAMPLES` labels, unless the model has it already (`known`)."""
+def classes_of(drives: Sequence[Drive], known: Iterable[str] = (), fewest: int = MIN_EXAMPLES) -> Classes:
+    """Collect class names. A class needs `fewest` labels, unless the model has it already (`known`)."""
     names: dict[str, set[str]] = defaultdict(set)
     if any(isinstance(drive, SimulatedDrive) for drive in drives):
         names.update({"state": set(STATES)} | {track: {NONE, *kinds} for track, kinds in TRACKS.items()})
-    known = {NONE, *known}.union(*names.values())
-    rows = [(drive.label_file, label) for drive in drives if isinstance(drive, LabelledLog) for label in drive.labels]
-    counts = Counter((label.track, label.label) for _, label in rows)
-    for file, label in rows:
-        count = counts[label.track, label.label]
-        if count < MIN_EXAMPLES and label.label not in known:
+    known, logs = {NONE, *known}.union(*names.values()), own_logs(drives)
+    counts = Counter((label.track, label.label) for log in logs for label in log.labels)
+    for (track, name), count in counts.items():
+        if count < fewest and name not in known:
+            places = (log.where(one) for log in logs for one in log.labels if (one.track, one.label) == (track, name))
             raise InputError(
-                f"{file}, row {label.row}: the class {label.label!r} has {count} example{'s' * (count > 1)} to train "
-                f"on, and needs {MIN_EXAMPLES}; label more, correct its spelling, or remove it"
+                f"{next(places)}: the class {name!r} has {count} example{'s' * (count > 1)} to train on, and needs "
+                f"{fewest}; label more, correct its spelling, or remove it"
             )
-        names[label.track].add(label.label)
+        names[track].add(name)
+    for track in {track for log in logs for track in log.complete}:
+        names[track].add(NONE)
     order = [*STATES, *(kind for kinds in TRACKS.values() for kind in kinds)]
 
     def ordered(labels: set[str]) -> list[str]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 MOMENTUM, MEMORY = 0.9, 0.99
 MAX_ROTATED = 512  # a longer axis is left as it is
+POWER_STEPS = 2
 
 
 class Soap(torch.optim.Optimizer):
@@ -46,7 +47,7 @@ def _direction(gradient: Tensor, state: dict[str, Any], refresh: int) -> Tensor:
         state[f"spread{axis}"].addmm_(rows, rows.T, beta=MEMORY, alpha=1 - MEMORY)
         if state["step"] % refresh == 0:
             spread = state[f"spread{axis}"].double()
-            basis = torch.linalg.eigh(spread / (spread.trace() + 1e-30)).eigenvectors.to(gradient.dtype)
+            basis = eigenbasis(spread / (spread.trace() + 1e-30), state[f"basis{axis}"]).to(gradient.dtype)
             # Each new direction inherits the power of the old ones that it is made of.
             state["power"] = _along(axis, (basis.T @ state[f"basis{axis}"]).square(), state["power"])
             state[f"basis{axis}"] = basis
@@ -59,6 +60,21 @@ def _direction(gradient: Tensor, state: dict[str, Any], refresh: int) -> Tensor:
     for axis in axes:
         direction = _along(axis, state[f"basis{axis}"], direction)
     return direction
+
+
+def eigenbasis(spread: Tensor, previous: Tensor) -> Tensor:
+    """Columns for a symmetric `spread` of unit trace. On a GPU `eigh` would make the host wait, and `qr` does not."""
+    return torch.linalg.eigh(spread).eigenvectors if spread.is_cpu else tracked_basis(spread, previous)
+
+
+def tracked_basis(spread: Tensor, previous: Tensor) -> Tensor:
+    """Orthogonal iteration from the `previous` basis. Directions that no gradient has taken stay as they are."""
+    basis = previous.to(spread.dtype)
+    for _ in range(POWER_STEPS):
+        image = spread @ basis + 1e-12 * basis
+        strongest_first = (basis * image).sum(0).argsort(descending=True)
+        basis = torch.linalg.qr(image.index_select(1, strongest_first)).Q
+    return basis
 
 
 def _along(axis: int, matrix: Tensor, value: Tensor) -> Tensor:

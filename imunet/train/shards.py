@@ -1,6 +1,6 @@
 """Drives prepared once into memory-mapped files, so that memory does not grow with the data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
-from imunet.train.examples import Drive, Example
+from imunet.train.examples import Drive, Example, own_logs
 
 SHARD_SECONDS = 4 * 3600
 ANCHOR = "anchor"  # an optional column: a class number on one row of each label, and -1 elsewhere
+MAX_ANCHORS = 4096  # of a class; a random sample stands for any more
 
 Rows = dict[str, np.ndarray]  # columns of one length
 Prepare = Callable[[Example], Rows]
@@ -48,6 +49,8 @@ class _Writer(Dataset[str]):
     def __getitem__(self, index: int) -> str:
         """Returns what was wrong with the input, if anything: a worker's exception would come with a traceback."""
         path, drives = self.shards[index]
+        if path.exists():  # another node got here first
+            return ""
         try:
             parts = [self.prepare(drive.load()) for drive in drives]
         except InputError as error:
@@ -61,9 +64,12 @@ class _Writer(Dataset[str]):
         return ""
 
 
-def write_shards(plan: dict[Path, list[Drive]], prepare: Prepare) -> None:
-    """Write those that are missing."""
-    writer = _Writer([shard for shard in plan.items() if not shard[0].exists()], prepare)
+def write_shards(plan: Mapping[Path, list[Drive]], prepare: Prepare, start: float = 0.0) -> None:
+    """Write those that are missing. Nodes that share a folder share the work, if each has its own `start` in [0, 1)."""
+    missing = [shard for shard in plan.items() if not shard[0].exists()]
+    first = int(start * len(missing))
+    # Logs before simulation, so that a mistake in one is found early.
+    writer = _Writer(sorted(missing[first:] + missing[:first], key=lambda shard: not own_logs(shard[1])), prepare)
     workers = min(torch.get_num_threads(), len(writer))
     loader = DataLoader(writer, batch_size=None, num_workers=workers if workers > 1 else 0, generator=torch.Generator())
     console = Console(stderr=True)
@@ -73,40 +79,55 @@ def write_shards(plan: dict[Path, list[Drive]], prepare: Prepare) -> None:
 
 
 class Crops(Dataset[dict[str, Tensor]]):
-    """Runs of `length` rows, `stride` apart. A shard that is shorter than that wraps around.
+    """Runs of `length` rows, `stride` apart. A run that passes the end of its shard wraps around.
 
     `balance` is the share of items that are centred on labels instead, with each class as likely as any other.
+    The stride shrinks where there would be fewer than `fewest` items.
     """
 
-    def __init__(self, shards: Sequence[Path], length: int, stride: int, balance: float = 0.0) -> None:
-        self.shards, self.length, self.stride = list(shards), length, stride
+    def __init__(self, shards: Sequence[Path], length: int, stride: int, balance: float = 0.0, fewest: int = 0) -> None:
+        self.shards, self.length = list(shards), length
         sizes = np.array([len(self._open(shard)) for shard in range(len(shards))], np.int64)
-        self.firsts = np.append(0, np.cumsum(-(-sizes // stride)))
-        self.anchored = self._anchored(int(self.firsts[-1] * balance / (1 - balance))) if balance else []
+        self.rows = int(sizes.sum())
+        self.anchors = self._anchors() if balance else []
+        plain = 1 - balance if self.anchors else 1
+        self.stride = min(stride, max(int(self.rows / (plain * fewest)), 1)) if fewest else stride
+        self.firsts = np.append(0, np.cumsum(-(-sizes // self.stride)))
+        self.anchored = max(round(self.firsts[-1] * (1 / plain - 1)), len(self.anchors))
 
     def _open(self, shard: int) -> np.ndarray:
         """Mapped afresh each time, so that pages and file handles are let go."""
-        return np.load(self.shards[shard], mmap_mode="r")
+        try:
+            return np.load(self.shards[shard], mmap_mode="r")
+        except (ValueError, EOFError) as error:
+            raise InputError(f"{self.shards[shard]} is damaged; delete it, and it will be prepared again") from error
 
-    def _anchored(self, count: int) -> list[tuple[int, int]]:
-        by_class: dict[int, list[tuple[int, int]]] = {}
+    def _anchors(self) -> list[np.ndarray]:
+        """For each class, (up to `MAX_ANCHORS`, 3): a random rank, the shard and the row."""
+        rng, kept = np.random.default_rng(0), dict[int, np.ndarray]()
         for shard in range(len(self.shards)):
             table = self._open(shard)
-            for row in np.flatnonzero(table[ANCHOR] >= 0).tolist() if ANCHOR in (table.dtype.names or ()) else []:
-                by_class.setdefault(int(table[ANCHOR][row]), []).append((shard, row))
-        rng, groups = np.random.default_rng(0), list(by_class.values())
-        chosen = (group[rng.integers(len(group))] for group in groups for _ in range(-(-count // len(groups))))
-        return [(shard, row - int(rng.uniform(0.2, 0.7) * self.length)) for shard, row in chosen]
+            column = np.array(table[ANCHOR]) if ANCHOR in (table.dtype.names or ()) else np.empty(0, int)
+            for label in np.unique(column[column >= 0]).tolist():
+                rows = np.flatnonzero(column == label)
+                found = np.stack([rng.integers(2**62, size=len(rows)), np.full_like(rows, shard), rows], 1)
+                both = np.concatenate([kept.get(label, found[:0]), found])
+                kept[label] = both[both[:, 0].argsort()[:MAX_ANCHORS]]
+        return list(kept.values())
 
     def __len__(self) -> int:
-        return int(self.firsts[-1]) + len(self.anchored)
+        return int(self.firsts[-1]) + self.anchored
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
         if index < self.firsts[-1]:
             shard = int(np.searchsorted(self.firsts, index, "right")) - 1
             start = (index - self.firsts[shard]) * self.stride
         else:
-            shard, start = self.anchored[index - self.firsts[-1]]
-        table = self._open(shard)
-        rows = table[np.arange(start, start + self.length) % len(table)]
-        return {name: torch.from_numpy(rows[name].copy()) for name in table.dtype.names or ()}
+            turn, label = divmod(index - int(self.firsts[-1]), len(self.anchors))
+            _, shard, row = self.anchors[label][turn % len(self.anchors[label])]
+            start = row - int(np.random.default_rng(index).uniform(0.2, 0.7) * self.length)
+        table, end = self._open(shard), start + self.length
+        rows = table[start:end] if start >= 0 and end <= len(table) else table[np.arange(start, end) % len(table)]
+        return {name: torch.from_numpy(np.array(rows[name])) for name in table.dtype.names or ()}

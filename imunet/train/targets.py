@@ -39,3 +39,9 @@ def positions(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     entry = np.clip(np.round(0.4 * lengths), 1, MAX_ENTRY_STEPS).repeat(lengths)
     exit_from = (lengths - np.clip(np.round(0.25 * lengths), 1, MAX_EXIT_STEPS)).repeat(lengths)
     return (since >= entry).astype(np.int8) + (since >= exit_from)
+
+
+def widened(label: Label, seconds: float) -> Label:
+    """The label, made at least this long about its middle."""
+    margin = max(seconds - (label.end - label.start), 0) / 2
+    return label._replace(start=label.start - margin, end=label.end + margin)

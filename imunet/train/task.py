@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,16 +20,21 @@ from imunet.errors import InputError
 from imunet.io.folders import claim_folder
 from imunet.io.results import write_result
 from imunet.models.base import Model
-from imunet.models.files import read_model, save_model
+from imunet.models.files import read_model
 from imunet.recognition import recognize
-from imunet.train.data import DriveData
+from imunet.report.fleet import write_fleet
+from imunet.report.wording import counted
+from imunet.train.checkpoints import OURS, replace_model
+from imunet.train.data import DriveData, Split
 from imunet.train.examples import Example
 from imunet.train.optimizer import Soap
+from imunet.train.ranks import gathered
 from imunet.train.shards import Crops, Rows
 
 Batch = dict[str, Tensor]
 SHIPPED = "default"
 WARM_UP_SHARE = 0.04
+_SPLITS: dict[str, tuple[Split, ...]] = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",)}
 
 
 class Task(LightningModule, ABC):
@@ -42,6 +49,7 @@ class Task(LightningModule, ABC):
 
     model: Any
     crop: int  # rows in one training item
+    balance_on_logs = 0.0  # `DriveData`'s `balance`, where the user gives logs and does not set it
 
     def __init__(
         self,
@@ -51,10 +59,14 @@ class Task(LightningModule, ABC):
         results: str = "runs/results",
     ) -> None:
         super().__init__()
+        if not 0 < learning_rate < math.inf:
+            raise InputError(f"learning_rate must be above 0, not {learning_rate}")
         self.output, self.start_from, self.learning_rate, self.results = output, start_from, learning_rate, results
         self.resuming = False  # a checkpoint is about to replace the weights
-        self.failed_logs = 0
-        self._best: tuple[float, dict[str, Tensor]] | None = None
+        self.fingerprint = ""  # of the run's settings and data
+        self.failures: dict[Path, str] = {}  # the logs that `predict` could not recognise, and why
+        self._best: dict[str, Any] | None = None
+        self._problem = ""
 
     @abstractmethod
     def build(self, data: DriveData, start: Model | None) -> None:
@@ -74,11 +86,23 @@ class Task(LightningModule, ABC):
 
     @abstractmethod
     def loss(self, batch: Batch, stage: str) -> Tensor:
-        """The loss of (batch, crop, ...) columns. `stage` is `train`, `val` or `test`, and prefixes what it logs."""
+        """The loss of (batch, crop, ...) columns. `stage` is `train`, `val` or `test`, and prefixes what it logs.
+
+        A mean over labelled steps should divide by `ranks.mean_counts`, for DDP to give one process's gradient.
+        """
 
     def recipe(self) -> str:
         """Everything besides the drives that prepared rows depend on."""
         return json.dumps([version("imunet"), type(self).__name__, self.model.config])
+
+    def scores(self) -> dict[str, float]:
+        """Figures of the pass that has just ended, besides those that `loss` logs."""
+        return {}
+
+    def describe(self, scores: Mapping[str, float]) -> list[str]:
+        """A pass's figures, as lines to print."""
+        width = max(map(len, scores))
+        return [f"{name:{width}}  {value:.3f}" for name, value in scores.items()]
 
     def batches(self, crops: Crops, count: int, size: int) -> Iterator[Batch]:
         """Up to `count` random batches, the same ones every time."""
@@ -86,54 +110,91 @@ class Task(LightningModule, ABC):
         sampler = RandomSampler(crops, num_samples=min(count * size, len(crops)), generator=generator)
         return iter(DataLoader(crops, size, sampler=sampler, generator=generator))
 
+    @property
+    def data(self) -> DriveData:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def starting_model(self) -> Model | None:
+        return None if self.start_from is None else read_model(None if self.start_from == SHIPPED else self.start_from)
+
+    def assemble(self, data: DriveData, stage: str) -> None:
+        """Make `self.model`, once. This is quick, and finds most mistakes in the settings and labels."""
+        if hasattr(self, "model"):
+            return
+        building = stage == "fit" or self.resuming
+        if stage == "fit":
+            _check_output(Path(self.output))
+        elif not (building or Path(self.output).is_file()):
+            raise InputError(f"{self.output}: no such model file; run `imunet fit` first, or set model.output")
+        corrected = data.finder.corrected
+        if stage == "predict" and corrected and corrected.resolve() == Path(self.results).resolve():
+            raise InputError(f"new results would replace your corrections in {corrected}; choose another model.results")
+        source: Any = self.starting_model() if building else read_model(self.output)
+        if source is not None:
+            tracks = {"state": source.config.get("states", ()), **source.config.get("events", {})}
+            data.homes = {name: track for track, names in tracks.items() for name in names}
+        (self.build if building else self.adopt)(data, source)
+
+    def prepare_data(self) -> None:
+        """The long work. One process on each node does it, and Lightning lets the others wait without a time limit."""
+        trainer: Any = self.trainer
+        stage = trainer.state.fn.value
+        try:
+            self.assemble(self.data, stage)
+            self.data.write(self, _SPLITS.get(stage, ()), trainer.node_rank / trainer.num_nodes)
+            if stage == "fit" and not self.resuming and trainer.is_global_zero:
+                rank_zero_info("Fitting the classic starting point")
+                with torch.no_grad():
+                    self.initialize(self.data.crops(self.train(), "train"))
+        except (InputError, OSError) as error:
+            self._problem = str(error)
+
     def setup(self, stage: str) -> None:
         """Shapes must be final before DDP wraps the model, which then copies rank 0's weights to the others."""
-        data: DriveData = self.trainer.datamodule  # type: ignore[attr-defined]
-        if stage != "fit" and not self.resuming:
-            if not hasattr(self, "model"):
-                self.adopt(data, read_model(self.output))
-        else:
-            start = (
-                None if self.start_from is None else read_model(None if self.start_from == SHIPPED else self.start_from)
-            )
-            self.build(data, start)
+        if problem := next(filter(None, gathered(self._problem)), None):
+            # Rank 0 says it once, and fails the run. If another rank failed, Lightning would kill rank 0 first.
+            raise InputError(problem) if self.trainer.is_global_zero else SystemExit(0)
+        self.assemble(self.data, stage)
         self.model.train()
-        if stage != "predict" and self.trainer.local_rank == 0:
-            for split in {"fit": ("train", "val"), "validate": ("val",), "test": ("test",)}[stage]:
-                data.crops(self, split)  # type: ignore[arg-type]
-        if stage == "fit" and not self.resuming and self.trainer.is_global_zero:
-            rank_zero_info("Fitting the classic starting point")
-            with torch.no_grad():
-                self.initialize(data.crops(self, "train"))
-        self.trainer.strategy.barrier()
 
     def training_step(self, batch: Batch) -> Tensor:
-        loss = self.loss(batch, "train")
-        self.log("train_loss", loss, prog_bar=True)
-        return loss
+        return self._logged_loss(batch, "train")
 
     def validation_step(self, batch: Batch) -> None:
-        self._score(batch, "val")
+        self._logged_loss(batch, "val")
 
     def test_step(self, batch: Batch) -> None:
-        self._score(batch, "test")
+        self._logged_loss(batch, "test")
 
-    def _score(self, batch: Batch, stage: str) -> None:
-        size = len(next(iter(batch.values())))
-        self.log(f"{stage}_loss", self.loss(batch, stage), prog_bar=True, sync_dist=True, batch_size=size)
+    def _logged_loss(self, batch: Batch, stage: str) -> Tensor:
+        """Summed on the device and read once an epoch, since reading it at each step would stall a GPU."""
+        loss, size = self.loss(batch, stage), len(next(iter(batch.values())))
+        self.log(f"{stage}_loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=size)
+        return loss
 
     def predict_step(self, logs: list[str]) -> None:
-        for log in map(Path, logs):
+        for log in map(Path, filter(None, logs)):
+            mount, options = self.data.reading(log)
             try:
-                result = recognize(log, self.model, self.trainer.datamodule.mount)  # type: ignore[attr-defined]
+                result = recognize(log, self.model, mount, options=options)
                 write_result(result, claim_folder(Path(self.results), log))
-            except (InputError, OSError) as error:
-                self.failed_logs += 1
-                print(f"{log}: {error}", flush=True)
+            except Exception as error:  # whatever is wrong with one log, the others go on
+                expected = isinstance(error, InputError | OSError)
+                self.failures[log] = str(error).removeprefix(f"{log}: ") if expected else f"unexpected {error!r}"
+                print(f"{log}: {self.failures[log]}", file=sys.stderr, flush=True)
+
+    def on_predict_end(self) -> None:
+        self.failures = dict(sorted(failure for part in gathered(self.failures) for failure in part.items()))
+        if self.trainer.is_global_zero:
+            total, fleet = len(self.data.to_predict), write_fleet(self.results, self.failures)
+            rank_zero_info(f"Recognised {total - len(self.failures):,} of {counted(total, 'log')}.")
+            rank_zero_info(f"Fleet table: {', '.join(map(str, fleet))}")
 
     def configure_optimizers(self) -> Any:
         optimizer = Soap(self.parameter_groups(), self.learning_rate)
         total = max(self.trainer.estimated_stepping_batches, 1)
+        if math.isinf(total):
+            raise InputError("the learning rate's schedule needs an end; set trainer.max_epochs or trainer.max_steps")
 
         def share(step: int) -> float:
             return min((step + 1) / (WARM_UP_SHARE * total), 1) * math.cos(math.pi / 2 * min(step / total, 1)) ** 2
@@ -144,28 +205,59 @@ class Task(LightningModule, ABC):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
 
+    def _all_scores(self, stage: str) -> dict[str, float]:
+        own = self.scores()
+        for name, value in own.items():
+            self.log(f"{stage}/{name}", value, sync_dist=True)
+        logged = {name: value for name, value in self.trainer.callback_metrics.items() if name.startswith(stage)}
+        return {name[len(stage) + 1 :]: float(value) for name, value in logged.items()} | own
+
     def on_validation_epoch_end(self) -> None:
         """Keep the weights that validate best."""
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            loss = float(self.trainer.callback_metrics["val_loss"])
-            if math.isfinite(loss) and (self._best is None or loss < self._best[0]):
-                self._best = (
-                    loss,
-                    {name: value.detach().cpu().clone() for name, value in self.model.state_dict().items()},
-                )
+        scores, epoch = self._all_scores("val"), self.current_epoch + 1
+        if self.trainer.state.fn != "fit":
+            rank_zero_info("\n".join(self.describe(scores)))
+        elif not self.trainer.sanity_checking:
+            if better := scores["loss"] < (self._best["scores"]["loss"] if self._best else math.inf):
+                weights = {name: value.detach().cpu().clone() for name, value in self.model.state_dict().items()}
+                self._best = {"epoch": epoch, "scores": scores, "weights": weights}
+            rank_zero_info(f"Epoch {epoch}: validation loss {scores['loss']:.4f}{', the best so far' * better}")
+
+    def on_test_epoch_end(self) -> None:
+        rank_zero_info("\n".join(self.describe(self._all_scores("test"))))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["best"] = self._best
+        checkpoint[OURS] = {"best": self._best, "fingerprint": self.fingerprint, "model": self._description()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._best = checkpoint["best"]
+        if checkpoint[OURS]["model"] != self._description():
+            raise InputError(
+                f"{self.trainer.ckpt_path} holds other classes or sizes than this config and its labels give"
+            )
+        self._best = checkpoint[OURS]["best"]
+
+    def _description(self) -> str:
+        return json.dumps([self.model.kind, self.model.config])
 
     def on_fit_end(self) -> None:
         if self._best is not None:
-            self.model.load_state_dict(self._best[1])
+            self.model.load_state_dict(self._best["weights"])
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError("training diverged, and no model was written; lower the learning rate")
         if self.trainer.is_global_zero:
-            save_model(self.model, self.output)
+            if self._best is not None:
+                early = "Stopped early. " * self.trainer.should_stop
+                heading = f"{early}Keeping epoch {self._best['epoch']}, which scores as follows in validation."
+                rank_zero_info("\n".join([heading, *self.describe(self._best["scores"])]))
+            replace_model(self.model, Path(self.output))
             rank_zero_info(f"Wrote {self.output}")
         self.trainer.strategy.barrier()
+
+
+def _check_output(output: Path) -> None:
+    """Fail before the work, not after it."""
+    nearest = next(folder for folder in output.absolute().parents if folder.exists())
+    if output.is_dir() or output.suffix.lower() == ".onnx":
+        raise InputError(f"model.output must name a .safetensors file, not {output}")
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(f"model.output: cannot write in {nearest}")
