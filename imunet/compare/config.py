@@ -46,16 +46,21 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     return content
 
 
-def run_config(path: str | Path, out: str | Path | None = None, only: Sequence[str] = ()) -> Path:
-    """Check every experiment in a config, then run them, or those named in `only`. Returns the results' folder."""
+def read_experiments(path: str | Path) -> dict[str, Experiment]:
+    """A config's experiments by name, with their settings checked."""
     config = read_yaml(path)
     listed = config.get("experiments")
     if set(config) - {"out", "experiments"} or not listed or not isinstance(listed, dict):
         raise InputError(f"{path}: a comparison has `out`, `experiments` by name, and nothing else")
-    experiments = {str(name): _experiment(path, str(name), settings) for name, settings in listed.items()}
+    return {str(name): _experiment(path, str(name), settings) for name, settings in listed.items()}
+
+
+def run_config(path: str | Path, out: str | Path | None = None, only: Sequence[str] = ()) -> Path:
+    """Check every experiment in a config, then run them, or those named in `only`. Returns the results' folder."""
+    experiments = read_experiments(path)
     for name in set(only) - set(experiments):
         raise InputError(f"{path}: no experiment is called {name!r}; choose from {', '.join(experiments)}")
-    folder = Path(out or str(config.get("out") or Path("runs", Path(path).stem)))
+    folder = Path(out or str(read_yaml(path).get("out") or Path("runs", Path(path).stem)))
     for name, function, settings, needs in (experiments[name] for name in only or experiments):
         if needs and not Path(needs).exists():
             print(f"\nSkipped {name}: it needs {needs}, which is absent.")

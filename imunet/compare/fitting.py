@@ -57,6 +57,7 @@ class Training:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PossibleUserWarning)
+                warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
                 seed_everything(self._settings.seed_everything, verbose=False)
                 made = self._parser.instantiate_classes(self._settings)
                 made.model.output, made.data.cache = str(output), cache

@@ -126,7 +126,7 @@ def compare_models(report: Report, data: Drives, models: dict[str, Entry]) -> No
     )
     report_figures(report, by_group)
     _report_ratios(report, by_group, models)
-    costs = [[name, seconds[name, "fit"] / len(pool.folds), seconds[name, "run"] / hours] for name in models]
+    costs = [[name, round(seconds[name, "fit"] / len(pool.folds), 2), seconds[name, "run"] / hours] for name in models]
     report.table("costs", "Processor seconds", ["model", "to train one fold", "to recognise an hour"], costs)
     _report_classes(report, by_group)
     for place, (name, groups) in enumerate(by_group.items(), 1):

@@ -113,7 +113,13 @@ def _text(cell: Cell, share: bool) -> str:
         return f"{value} ({low.rstrip('%')} to {high.rstrip('%')})" if value and low else value
     if isinstance(cell, float):
         return (
-            "" if math.isnan(cell) else f"{cell:.2%}" if share else f"{cell:.2f}" if abs(cell) >= 1 else f"{cell:.2g}"
+            ""
+            if math.isnan(cell)
+            else f"{cell:.2%}"
+            if share
+            else f"{cell:.2f}"
+            if abs(cell) >= 0.1 or not cell
+            else f"{cell:.2g}"
         )
     return "" if cell is None else str(cell)
 

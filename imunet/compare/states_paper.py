@@ -71,7 +71,8 @@ def run_experiments(
     bench = Bench(task, pool)
     report.note(
         f"{len(pool.drives)} drives, with {bench.labelled_seconds / 60:.1f} labelled minutes in the states "
-        f"{', '.join(bench.model.states)}. Brackets hold 95% intervals, by a bootstrap over {data.group or 'recordings'}."
+        f"{', '.join(bench.model.states)}. "
+        f"Brackets hold 95% intervals, by a bootstrap over {data.group or 'recordings'}."
     )
     _show_filter(report, bench)
     _compare_classifiers(report, bench, pool.folds, rows)

@@ -137,7 +137,7 @@ class StatesPaper(StepModel):
 
     def by_sample(self, column: Tensor, memory: Memory) -> Tensor:
         """A value for each step (batch, steps), lined up with `describe`'s samples. It is 0 before the first step."""
-        repeated = column[..., None].expand(-1, -1, self.per_step).flatten(1)
+        repeated = column[..., None].expand(-1, -1, self.per_step).reshape(column.shape[0], -1)
         return memory.delay("column", repeated, self.statistics_delay * self.per_step + self.per_step // 2)
 
     def observe(self, statistics: Tensor, valid: Tensor, memory: Memory) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool1d, conv1d, max_pool1d
+from torch.nn.functional import avg_pool1d, conv1d, max_pool2d
 
 from imunet.nn.evidence import DEGREE
 from imunet.nn.memory import Memory
@@ -53,7 +53,7 @@ class WindowStatistics(nn.Module):
             mean, square = avg_pool1d(moments, 2 * reach, 1).split(6, 1)
             spread = ((square - mean * mean).relu() + self.scales[6:12] ** 2).sqrt()
             angle = conv1d(turned, self.ramps[..., spare] / (2 * reach), groups=3)
-            features += [mean, spread, max_pool1d(peaks, 2 * reach, 1), angle]
+            features += [mean, spread, max_pool2d(peaks, (1, 2 * reach), 1), angle]
         return torch.asinh(torch.cat(features, 1) / self.scales).mT
 
 
@@ -63,9 +63,13 @@ def path_statistics(states: Tensor, window: int, stride: int = 1) -> Tensor:
     Returns (batch, windows, K + K² + K): each state's share of the window, each transition's share of those that
     leave its state, and each state's mean duration as a share of the window. Posteriors give their soft forms.
     """
-    windows = states.unfold(1, window, stride)
+    batch, samples, count = states.shape
+    # `unfold` would fix the number of windows in an exported graph.
+    firsts = torch.arange(0, samples - window + 1, stride, device=states.device)
+    rows = firsts[:, None] + torch.arange(window, device=states.device)
+    windows = states[:, rows].mT
     counts, pairs = windows.sum(-1), windows[..., :-1] @ windows[..., 1:].mT
     stays = (windows[..., :-1] * windows[..., 1:]).sum(-1)
     transitions = pairs / pairs.sum(-1, keepdim=True).clamp(min=1)
     durations = counts / (counts - stays).clamp(min=1)
-    return torch.cat([counts / window, transitions.flatten(2), durations / window], -1)
+    return torch.cat([counts / window, transitions.reshape(batch, -1, count * count), durations / window], -1)

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -24,7 +25,7 @@ from imunet.nn.memory import Memory
 from imunet.runs import runs
 from imunet.train import states_paper_recipe as recipe
 from imunet.train.data import DriveData
-from imunet.train.examples import Example, classes_of
+from imunet.train.examples import Drive, Example, LabelledLog, classes_of
 from imunet.train.shards import ANCHOR, Crops, Rows
 from imunet.train.targets import UNLABELLED, label_steps, positions, step_classes
 from imunet.train.task import Batch, Task
@@ -44,6 +45,15 @@ def hidden_labels(classes: np.ndarray, yaw_rate: np.ndarray, counts: Sequence[in
     count = np.array(counts)[classes]
     own = np.where(count == MANOEUVRE_STATES, 3 * to_the_right + position, bend % count)
     return np.where(classes < 0, UNLABELLED, np.cumsum([0, *counts])[classes] + own)
+
+
+def _states_of(drives: Sequence[Drive], known: Sequence[str]) -> list[str]:
+    """Event labels are set aside first, since a rare event is no obstacle here."""
+    kept = [drive for drive in drives if not isinstance(drive, LabelledLog)]
+    for log in drives:
+        if isinstance(log, LabelledLog) and (labels := [label for label in log.labels if label.track == "state"]):
+            kept.append(replace(log, labels=tuple(labels)))
+    return classes_of(kept, known).states if kept else []
 
 
 class StatesPaperTask(Task):
@@ -85,8 +95,8 @@ class StatesPaperTask(Task):
     def build(self, data: DriveData, start: Model | None) -> None:
         if start is not None and not isinstance(start, StatesPaper):
             raise InputError(f"{self.start_from} is a {start.kind} model, which this config cannot go on from")
-        states = classes_of(data.drives["train"], start.states if start else ()).states
-        if start and set(states) <= set(start.states):
+        states = _states_of(data.drives["train"], start.states if start else ())
+        if start and states and set(states) <= set(start.states):
             self.inherited = True
             return self.adopt(data, start)
         if len(states) < 2:
@@ -158,7 +168,7 @@ class StatesPaperTask(Task):
         return total / (classes >= 0).sum().clamp(min=1)
 
     def _hidden_states(self, statistics: Tensor, valid: Tensor) -> Tensor:
-        """Viterbi's path, one-hot. A nearest centre and a best path have no gradient, so each borrows its soft form's."""
+        """Viterbi's path, one-hot. The nearest centre and the best path take their soft forms' gradients."""
         model, hmm = self.model, self.model.hmm
         symbols = model.observe(statistics, valid, Memory())
         path = model.one_hot(hmm.viterbi(symbols).path)

@@ -20,6 +20,8 @@ from imunet.train.classic import discriminant_directions
 from imunet.train.task import Batch
 
 FILTER_ITERATIONS, FILTER_STEPS = 8, 250
+# A frame's process noise over its measurement noise. This much passes 2.5 Hz; EM alone would follow the vibration.
+MAX_NOISE_RATIO = 0.1
 CODEBOOK_ROWS, CODEBOOK_ROUNDS = 40_000, 10
 BAUM_WELCH_ITERATIONS, BAUM_WELCH_TOLERANCE, PSEUDO_COUNT = 30, 1e-3, 0.05  # the tolerance is in nats a sample
 SEARCH_FOLDS, SEARCH_ROWS = 5, 2000
@@ -61,6 +63,9 @@ def fit_filter(model: StatesPaper, batches: Sequence[Batch]) -> None:
     for _ in range(FILTER_ITERATIONS):
         statistics = [kalman.statistics(x) for x in readings]
         kalman.maximize(sum(statistics[1:], statistics[0]), *floors)
+    process, measured = kalman.process_noise(), kalman.observation.argmax(1)
+    limit = MAX_NOISE_RATIO * kalman.measurement_noise() / kalman.time_step
+    kalman.process_noise.assign(process.index_put((measured,), process[measured].minimum(limit)))
 
 
 def sample_labels(model: StatesPaper, column: Tensor) -> Tensor:

@@ -1,0 +1,29 @@
+# The default model against the papers' pipelines, an everyday classifier, and itself with a part left out.
+out: runs/compare_default
+experiments:
+  # Unseen simulated cars and drivers. All but the shipped model are trained here, on the same drives.
+  simulation:
+    data: {train_hours: 16, test_hours: 8}
+    models:
+      shipped: {}
+      shipped, live: {causal: true}
+      states paper: {config: configs/states_paper.yaml}
+      states paper, live: {config: configs/states_paper.yaml, causal: true, against: "shipped, live"}
+      states paper, classic: {config: configs/states_paper.yaml, changes: {trainer.max_epochs: 0}}
+      events paper: {config: configs/events_paper.yaml}
+      gradient boosting: {classifier: gradient_boosting, rows: 60000}
+      short training:
+        config: configs/default.yaml
+        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 200, data.held_out_hours: 0.5}
+      no Kalman filter:
+        config: configs/default.yaml
+        changes: {<<: *short, model.kalman: false}
+        against: short training
+      no HMM:
+        config: configs/default.yaml
+        changes: {<<: *short, model.hmm: false}
+        against: short training
+      no fine-tuning:
+        config: configs/default.yaml
+        changes: {<<: *short, trainer.max_epochs: 0}
+        against: short training
