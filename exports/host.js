@@ -37,7 +37,7 @@ export function openStream(ort, session, meta, { mount = [0, 0, 0, 0], aggressiv
     const start = timeOf(run.first - 0.5), end = timeOf(run.first + run.steps - 0.5);
     return [{ start, end, label, severity, confidence: run.best, peak_g: run.peak, heading_change_deg: degrees }];
   }
-  // A run that never reached its last phase is no event: it opens the next one if that follows at once, or is dropped.
+  // A run that stayed in its first phase is no event: it opens the next one if that follows at once, or is dropped.
   function join(track, index, row) {
     const probs = row[`${track.name}_probs`], label = decide(probs, row.event_valid), old = track.run;
     const ended = label !== old.label && (old.finishing || label === GAP) ? describe(track) : [];

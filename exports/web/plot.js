@@ -118,7 +118,7 @@ export class Plot {
     if (fits) pen.fillText(spoken(label), left + 3, lane * LANE + 9);
   }
 
-  /** `lines` are [name, colour, [[seconds, value], ...]]. The range is the least multiple of `notch` that holds them. */
+  /** `lines` are [name, colour, [[seconds, value], ...]]. The range grows by whole notches. */
   #drawPanel(top, height, unit, notch, lines) {
     const { pen, theme } = this;
     const width = this.canvas.clientWidth;
