@@ -114,7 +114,8 @@ class EventsPaperTask(Task):
             self.adopt(data, EventsPaper(new, graded, **self.shape))
         else:
             graded += [kind for track in self.inherited for kind in had[track] if kind in start.config["graded"]]
-            self.adopt(data, EventsPaper(**dict(start.config, events=had | new, graded=graded)))
+            shape = {name: start.config[name] for name in self.shape}
+            self.adopt(data, EventsPaper(had | new, graded, **shape))
             self._inherit(start)
             if not set(had) <= set(classes.events):  # a track without labels could not follow a changing filter
                 self.model.segmenter.requires_grad_(False)

@@ -10,6 +10,8 @@ from imunet.train.targets import UNLABELLED
 
 MIN_OVERLAP = 0.2  # intersection over union, for a segment to be a labelled event
 NEEDLESS_COST = 0.15  # of a segment that is no event, where a perfect one earns 1; the classifier can reject it
+# Past this many for each event they cost little more, or cutting nothing would beat cutting a rare class.
+FULLY_CHARGED, SURPLUS_COST = 2.0, 0.02
 
 
 class Matches(NamedTuple):
@@ -49,4 +51,6 @@ class Truth:
     def agreement(self, spans: Spans) -> float:
         """At most 1, for segments that are just the events."""
         targets, overlaps = self.match(spans)
-        return float(overlaps.sum() - NEEDLESS_COST * (targets == 0).sum()) / max(len(self.classes), 1)
+        found, needless = np.array([overlaps.sum(), (targets == 0).sum()]) / max(len(self.classes), 1)
+        charged = min(needless, FULLY_CHARGED)
+        return float(found - NEEDLESS_COST * charged - SURPLUS_COST * np.log1p(needless - charged))

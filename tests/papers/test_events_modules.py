@@ -133,6 +133,16 @@ def test_fitted_thresholds_cut_out_lane_changes_whole():
     assert truth.match(window(windows.float(), valid)).targets.tolist() == [1] * 19
 
 
+def test_a_rare_class_is_cut_out_however_many_others_look_like_it():
+    classes, pushes = np.zeros((1, 5000), int), torch.zeros(1, 5000, 10, 1)
+    for start in range(10, 5000, 50):
+        pushes[0, start : start + 20] = 1
+        classes[0, start : start + 20] = start < 150
+    valid, truth, window = torch.ones(1, 5000, dtype=torch.bool), Truth(classes), AdaptiveWindow(1)
+    window.fit(pushes, valid, truth.agreement)
+    assert np.bincount(truth.match(window(pushes, valid)).targets).tolist() == [97, 3]
+
+
 def test_an_event_goes_to_its_best_segment_only():
     classes = np.zeros((2, 100), int)
     classes[0, 10:40], classes[0, 80:], classes[1, :10], classes[1, 12:32] = 3, -1, 1, 2
