@@ -30,7 +30,8 @@ def with_classifier(source: Finder, classifier: Pipeline, drives: Sequence[Drive
     if not drives:
         raise InputError("there is nothing to train on; set data.train_hours")
     mode, task = "causal" if causal else "offline", RecognizerTask()
-    model = Recognizer(**source.config | {"hmm": False}).eval()
+    settings: dict[str, Any] = source.config | {"hmm": False}
+    model = Recognizer(**settings).eval()
     task.adopt(DriveData(), model)
     chain = getattr(model, mode)
     chain.motion.load_state_dict(getattr(source, mode).motion.state_dict())

@@ -69,7 +69,7 @@ def _numbers_at(spans: Sequence[Span], names: list[str], times: np.ndarray) -> n
 def _count_frames(sums: Tally, found: Sequence[State], labels: Sequence[Label], time: np.ndarray) -> None:
     """Each interval between two samples counts by its length, unless it is a gap."""
     seconds = np.diff(time)
-    names = list(dict.fromkeys([UNKNOWN, *(span.label for span in (*labels, *found))]))
+    names = list(dict.fromkeys([UNKNOWN, *(label.label for label in labels), *(state.label for state in found)]))
     true, predicted = (_numbers_at(spans, names, time[:-1] + seconds / 2) for spans in (labels, found))
     cells = np.bincount(true * len(names) + predicted, seconds * (seconds <= MAX_STEP_SECONDS) * (true > 0))
     for cell in np.flatnonzero(cells).tolist():
@@ -80,7 +80,7 @@ def _overlapping(spans: Sequence[Span], others: Sequence[Span]) -> list[range]:
     """For each of `others`, the indices of the ordered `spans` that may overlap it."""
     (starts, ends), (begins, stops) = _edges(spans), _edges(others)
     firsts = np.searchsorted(np.maximum.accumulate(ends), begins, "right")
-    return [range(*pair) for pair in zip(firsts.tolist(), np.searchsorted(starts, stops).tolist(), strict=True)]
+    return [range(first, last) for first, last in np.column_stack([firsts, np.searchsorted(starts, stops)]).tolist()]
 
 
 def _add_delay(sums: Tally, what: str, seconds: float) -> None:

@@ -113,7 +113,7 @@ def _svc(samples: Samples, kernel: str, rows: int) -> tuple[Predict, float]:
     scaled = samples._replace(x=(samples.x - mean) / scale)
     # A linear kernel has no gamma, but a first-degree polynomial's is the same as a factor on C.
     best = recipe.search_svm(scaled, Kernel("poly", degree=1) if kernel == "linear" else Kernel(kernel))
-    settings = {"C": best["C"] * best["gamma"]} if kernel == "linear" else best
+    settings: dict[str, Any] = {"C": best["C"] * best["gamma"]} if kernel == "linear" else best
     x, y, _ = samples.subset(rows)
     began = time.process_time()
     svc = make_classifier("svm", kernel=kernel, **settings).fit(x.numpy(), y.numpy())

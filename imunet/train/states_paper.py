@@ -101,7 +101,8 @@ class StatesPaperTask(Task):
             return self.adopt(data, start)
         if len(states) < 2:
             raise InputError(f"the states paper needs two states or more, and the label files name {len(states)}")
-        self.adopt(data, StatesPaper(**(start.config if start else self.shape) | {"states": states}))
+        shape = {name: start.config[name] for name in self.shape} if start else self.shape
+        self.adopt(data, StatesPaper(states, **shape))
 
     def adopt(self, data: DriveData, model: Model) -> None:
         if not isinstance(model, StatesPaper):

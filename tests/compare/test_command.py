@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -104,7 +105,7 @@ def test_the_states_paper_s_tables(logs, tmp_path):
 def test_simulated_test_drives_are_new_to_every_model():
     pool = Drives(train_hours=1, test_hours=1).pool()
     (fold,) = pool.folds
-    seen = [*(pool.drives[index] for index in fold.train), *sum(DriveData(simulated_hours=1).drives.values(), [])]
+    seen = [*(pool.drives[index] for index in fold.train), *chain(*DriveData(simulated_hours=1).drives.values())]
     assert {pool.drives[index].seed for index in fold.test}.isdisjoint(drive.seed for drive in seen)
 
 
