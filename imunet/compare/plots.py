@@ -5,6 +5,7 @@ from html import escape
 
 import numpy as np
 import plotly.graph_objects as go
+from plotly.colors import DEFAULT_PLOTLY_COLORS as COLOURS
 from plotly.subplots import make_subplots
 
 from imunet.compare.metrics import Estimate, ratio
@@ -24,7 +25,7 @@ def score_plot(scores: Scores, figures: Sequence[str]) -> go.Figure:
         value, low, high = np.array([row.get(figure, Estimate(np.nan)) for row in scores.values()]).T
         bars = {"array": high - value, "arrayminus": value - low}
         plot.add_scatter(x=[plain(name) for name in scores], y=value, error_y=bars, mode="markers", name=plain(figure))
-    return plot
+    return plot.update_layout(showlegend=True)
 
 
 def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> go.Figure:
@@ -42,7 +43,10 @@ def confusion_plot(matrix: np.ndarray, names: Sequence[str]) -> go.Figure:
 def line_plot(panels: Mapping[str, Mapping[str, Line]], x_title: str = "seconds") -> go.Figure:
     """Titled panels of named lines, above each other."""
     plot = make_subplots(len(panels), shared_xaxes=True, subplot_titles=[plain(title) for title in panels])
+    colours: dict[str, str] = {}
     for row, lines in enumerate(panels.values(), 1):
         for name, (x, y) in lines.items():
-            plot.add_scatter(x=x, y=y, name=plain(name), mode="lines", line_width=1, row=row, col=1)
+            legend = {"name": plain(name), "legendgroup": plain(name), "showlegend": name not in colours}
+            line = {"width": 1, "color": colours.setdefault(name, COLOURS[len(colours) % len(COLOURS)])}
+            plot.add_scatter(x=x, y=y, mode="lines", line=line, row=row, col=1, **legend)
     return plot.update_xaxes(title=x_title, row=len(panels)).update_layout(height=150 + 220 * len(panels))
