@@ -23,7 +23,12 @@ from imunet.train import checkpoints
 from imunet.train.data import DriveData
 from imunet.train.task import Task
 
-TRAINER_DEFAULTS = {"max_epochs": 8, "gradient_clip_val": 1.0, "num_sanity_val_steps": 0, "enable_model_summary": False}
+TRAINER_DEFAULTS = {
+    "max_epochs": 8,
+    "gradient_clip_val": 1.0,
+    "num_sanity_val_steps": -1,
+    "enable_model_summary": False,
+}
 SCHEDULE = ("max_epochs", "max_steps", "limit_train_batches", "accumulate_grad_batches", "devices", "num_nodes")
 DESCRIPTIONS = {
     "fit": "Train a model. After an interruption, the same command goes on from the last checkpoint.",
@@ -32,7 +37,7 @@ DESCRIPTIONS = {
     "predict": "Recognise logs with the trained model. Exit code: 1 if any log failed.",
 }
 # Advice that does not apply here, and Lightning's own use of torch.
-NOISE = "args parameter is intended|predict returned None|LeafSpec|tensorboardX|exists and is not empty|Grad strides"
+NOISE = "args parameter|predict returned None|LeafSpec|tensorboardX|and is not empty|dirpath has changed|Grad strides"
 
 
 class _Shelver(Callback):
@@ -65,6 +70,15 @@ class _Commands(LightningCLI):
             settings.data.seed = int(settings.seed_everything)
         trainer.default_root_dir = trainer.default_root_dir or str(Path(settings.model.init_args.output).parent)
 
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:  # jsonargparse wraps what a constructor raises
+            cause: BaseException | None = error
+            while cause is not None and not isinstance(cause, InputError):
+                cause = cause.__cause__
+            raise (cause or error) from None
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         given = self.config_init[str(self.subcommand)].trainer
         if given.enable_progress_bar is None and not sys.stdout.isatty() and "Progress" not in repr(given.callbacks):
@@ -72,6 +86,8 @@ class _Commands(LightningCLI):
         if self.subcommand == "predict":
             kwargs["logger"], self.save_config_callback = False, None
         trainer = super().instantiate_trainer(**kwargs)
+        if self.subcommand == "predict" and hasattr(trainer.strategy.launcher, "_start_method"):
+            raise InputError("spawned or forked processes cannot report failed logs; set trainer.strategy to ddp")
         trainer.strategy.checkpoint_io = checkpoints.CheckpointFiles()
         return trainer
 
@@ -135,6 +151,7 @@ def _plain_output() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)
+            warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning")
             warnings.filterwarnings("ignore", f"(?s).*({NOISE})")
             yield
     finally:

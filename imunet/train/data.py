@@ -84,6 +84,7 @@ class DriveData(LightningDataModule):
         read: mounts, columns and units for some or all of the logs. A log takes the first entry that matches it.
         labels: `ground_truth` reads `NAME.ground_truth.csv`, and likewise for any other word.
         corrected: a folder of results that you have corrected. Their `events.csv` and `states.csv` are the labels.
+        ignore: classes to leave out, such as one that is too rare. Their time counts as unknown.
         min_batches: in an epoch. With little data, crops are cut closer together to make up this many.
     """
 
@@ -107,6 +108,7 @@ class DriveData(LightningDataModule):
         read: list[Reading] | None = None,
         labels: str | None = None,
         corrected: str | None = None,
+        ignore: list[str] | None = None,
         min_batches: int = 0,
     ) -> None:
         super().__init__()
@@ -120,6 +122,7 @@ class DriveData(LightningDataModule):
         self.balance, self.batch_size, self.workers, self.cache = balance, batch_size, workers, Path(cache)
         self.read = [replace(entry, mount=check_mount(entry.mount or mount)) for entry in read or []]
         self.finder, self.min_batches = LabelFinder(labels, Path(corrected) if corrected else None), min_batches
+        self.ignore, self.first_epoch = ignore or [], 0
         self.homes: dict[str, str] = {}  # the track of each class in the model that is trained on or scored
 
     def reading(self, log: Path) -> tuple[str, Reading | None]:
@@ -156,7 +159,7 @@ class DriveData(LightningDataModule):
         settings = {"logs": self.logs, "val_logs": self.val_logs, "test_logs": self.test_logs}
         paths = [path for logs in settings.values() for path in _paths(logs)]
         labelled = {}
-        for log in labelled_logs(paths, self.mount, self.finder, self.homes) if paths else []:
+        for log in labelled_logs(paths, self.mount, self.finder, self.homes, self.ignore) if paths else []:
             mount, options = self.reading(log.log)
             labelled[log.log.resolve()] = replace(log, mount=mount, options=options)
         self._check_patterns()
@@ -213,6 +216,7 @@ class DriveData(LightningDataModule):
         crops = self.crops(trainer.lightning_module, split, self.min_batches * self.batch_size * trainer.world_size)
         # On one process too: its order follows from the epoch, so a resumed run goes on as the first would have.
         sampler: Any = DistributedSampler(crops, trainer.world_size, trainer.global_rank, split == "train", self.seed)
+        sampler.set_epoch(self.first_epoch)  # workers start loading before Lightning sets it
         return DataLoader(
             crops,
             self.batch_size,

@@ -63,7 +63,9 @@ class SimulatedDrive:
 
     def load(self) -> Example:
         rng = np.random.default_rng((*self.seed, 1))
-        scenario = replace(SCENARIOS[self.scenario], earth_axes=0.07, gaps_per_hour=3)
+        scenario = replace(
+            SCENARIOS[self.scenario], earth_axes=SCENARIOS[self.scenario].earth_axes or 0.05, gaps_per_hour=3
+        )
         if self.seconds < SHORT_SECONDS:  # clips of one manoeuvre, often from home-made loggers
             scenario = replace(scenario, poor_sensor=2 * scenario.poor_sensor)
         drive = simulate_drive(self.seconds, self.seed, scenario, "drive_" + "_".join(map(str, self.seed)))
@@ -157,8 +159,12 @@ def labelled_logs(
     mount: str = "auto",
     finder: LabelFinder | None = None,
     homes: Mapping[str, str] | None = None,
+    ignore: Collection[str] = (),
 ) -> list[LabelledLog]:
-    """The logs in files and folders that have a label file. `homes` is the track of each class that a model has."""
+    """The logs in files and folders that have a label file.
+
+    `homes` is the track of each class that a model has. The classes in `ignore` become `unknown`.
+    """
     paths, mount, finder = [Path(path) for path in paths], check_mount(mount), finder or LabelFinder()
     for path in paths:
         if not path.exists():
@@ -170,7 +176,7 @@ def labelled_logs(
     read = [files.read() for files in found.values()]
     placer, logs = Placer(read, homes or {}), []
     for (log, files), labels in zip(found.items(), read, strict=True):
-        placed = placer.spread(labels)
+        placed = [one._replace(label=UNKNOWN) if one.label in ignore else one for one in placer.spread(labels)]
         known = PackedLabels(label for label in placed if label.label != UNKNOWN)
         unknown = tuple(label for label in placed if label.label == UNKNOWN and label.track != "state")
         complete = tuple(placer.event_tracks) if files.lists_every_event() else ()
@@ -203,7 +209,7 @@ def classes_of(drives: Sequence[Drive], known: Iterable[str] = (), fewest: int =
             places = (log.where(one) for log in logs for one in log.labels if (one.track, one.label) == (track, name))
             raise InputError(
                 f"{next(places)}: the class {name!r} has {count} example{'s' * (count > 1)} to train on, and needs "
-                f"{fewest}; label more, correct its spelling, or remove it"
+                f"{fewest}; label more, correct its spelling, or list it in data.ignore"
             )
         names[track].add(name)
     for track in {track for log in logs for track in log.complete}:

@@ -25,7 +25,7 @@ from imunet.train.targets import UNLABELLED
 from imunet.train.task import Batch, Task
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
-PHASE_WEIGHT, SPEED_WEIGHT = 0.3, 0.02
+PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.02
 FAST_RATE = 4  # times the learning rate, for weights whose natural scale is well above 1
 CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
 MIN_CROP_SECONDS = 20  # offline answers run 11 s late
@@ -170,7 +170,8 @@ class RecognizerTask(Task):
         return _late(classes, chain.delay(track)), _late(phases, chain.delay(track))
 
     def initialize(self, crops: Crops) -> None:
-        teacher, batches = self.rows.teacher, list(self.batches(crops, CLASSIC_BATCHES, CLASSIC_BATCH_SIZE))
+        teacher = self.rows.teacher
+        batches = list(self.batches(crops, CLASSIC_BATCHES, CLASSIC_BATCH_SIZE))
         for mode, chain in self._chains():
             had = getattr(teacher, mode).classes if teacher else {}
             new = [track for track, names in chain.classes.items() if had.get(track) != names]
@@ -212,7 +213,7 @@ class RecognizerTask(Task):
             for batch, rows in zip(batches, inputs, strict=True):
                 yield head.features(*rows, Memory()), self.targets(batch, mode, track)[1]
 
-        fit_head(head, labelled())
+        fit_head(head, labelled(), few_labels=self.rows.on_logs)
 
     def loss(self, batch: Batch, stage: str) -> Tensor:
         sums, counts, speed_terms = [], [], []

@@ -213,11 +213,11 @@ class Task(LightningModule, ABC):
         return {name[len(stage) + 1 :]: float(value) for name, value in logged.items()} | own
 
     def on_validation_epoch_end(self) -> None:
-        """Keep the weights that validate best."""
-        scores, epoch = self._all_scores("val"), self.current_epoch + 1
+        """Keep the weights that validate best. A sanity check over all the data enters the start, as epoch 0."""
+        scores, epoch = self._all_scores("val"), 0 if self.trainer.sanity_checking else self.current_epoch + 1
         if self.trainer.state.fn != "fit":
             rank_zero_info("\n".join(self.describe(scores)))
-        elif not self.trainer.sanity_checking:
+        elif epoch or math.isinf(self.trainer.num_sanity_val_steps):
             if better := scores["loss"] < (self._best["scores"]["loss"] if self._best else math.inf):
                 weights = {name: value.detach().cpu().clone() for name, value in self.model.state_dict().items()}
                 self._best = {"epoch": epoch, "scores": scores, "weights": weights}
@@ -235,6 +235,7 @@ class Task(LightningModule, ABC):
                 f"{self.trainer.ckpt_path} holds other classes or sizes than this config and its labels give"
             )
         self._best = checkpoint[OURS]["best"]
+        self.data.first_epoch = checkpoint["epoch"] + 1
 
     def _description(self) -> str:
         return json.dumps([self.model.kind, self.model.config])
