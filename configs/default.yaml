@@ -4,14 +4,14 @@ model:
   class_path: imunet.train.recognizer.RecognizerTask
   init_args:
     output: runs/default/model.safetensors
-    learning_rate: 0.007
+    learning_rate: 0.008
 data:
-  simulated_hours: 240
-  scenario: {mixed: 0.72, town: 0.1, gentle_motorway: 0.14, smooth_cruise: 0.02, hills: 0.02}
+  simulated_hours: 280
+  scenario: {mixed: 0.64, town: 0.08, gentle_motorway: 0.16, swerving: 0.08, smooth_cruise: 0.02, hills: 0.02}
   batch_size: 12
 trainer:
   devices: 1
-  max_epochs: 8
+  max_epochs: 10
   limit_train_batches: 500
   gradient_clip_val: 1.0
   num_sanity_val_steps: 0

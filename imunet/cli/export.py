@@ -18,6 +18,6 @@ def run(command: str, argv: list[str]) -> int:
 
     difference = export_model(read_model(args.model), args.out, args.aggressive)
     print(
-        f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. Its probabilities match torch's to {difference:.0e}."
+        f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. It matches torch to {difference:.0e}."
     )
     return 0

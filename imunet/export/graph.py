@@ -70,8 +70,8 @@ def _tidy(graph: onnx.GraphProto, names: dict[str, str], prefix: str) -> None:
     for value in (*graph.input, *graph.output, *graph.initializer):
         value.name = short(value.name)
     for node in graph.node:
-        node.ClearField("name")
         node.input[:], node.output[:] = list(map(short, node.input)), list(map(short, node.output))
+        node.name = node.output[0]
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _tidy(attribute.g, names, prefix)

@@ -109,7 +109,7 @@ def streaming_graph(model: StepModel, limits: Mapping[str, float]) -> onnx.Model
 def _joined(
     framing: onnx.ModelProto, deciding: onnx.ModelProto, outputs: Mapping[str, torch.Size], state_size: int
 ) -> onnx.ModelProto:
-    """`Scan` fails on zero steps. So a chunk that finishes none runs the unfinished one, and its results are dropped."""
+    """`Scan` fails on zero steps. A chunk that finishes none runs the unfinished one, and drops its results."""
     first, second = framing.graph, deciding.graph
     node, value = onnx.helper.make_node, onnx.helper.make_tensor_value_info
     between = [
@@ -124,6 +124,8 @@ def _joined(
         node("Where", ["advanced", "new_state", "old_state"], ["deciding_state"]),
         node("Concat", ["framing_state", "deciding_state"], ["next_state"], axis=0),
     ]
+    for added in (*between, *after):  # ONNX Runtime 1.20 needs names that differ
+        added.name = added.output[0]
     real = onnx.TensorProto.FLOAT
     inputs = {"samples": ["samples", 7], "dt": ["samples"], "mount": [4], "state": [state_size]}
     results = {name: ["steps", *shape] for name, shape in outputs.items()} | {"next_state": [state_size]}

@@ -55,7 +55,7 @@ class Layout:
     | `state_probs` | (steps, states) | `state_delay` |
     | `state_valid` | (steps,), 1 or 0 | `state_delay` |
     | `TRACK_probs` | (steps, classes), `none` first | `event_delay` |
-    | `finishing` | (steps, tracks): chance that the event is in its last phase | `event_delay` |
+    | `finishing` | (steps, tracks): chance that the event is past its first phase | `event_delay` |
     | `intensity` | (steps, tracks): acceleration along the track in g | `event_delay` |
     | `motion` | (steps, 3): forward and left in m/s², yaw rate in rad/s | `event_delay` |
     | `event_valid` | (steps,) | `event_delay` |

@@ -30,12 +30,12 @@ STILL = FeatureSet(
 )
 LATERAL = FeatureSet(
     (
-        Taps("yaw", 5 * DEGREE, 2),
-        Taps("yaw", 0.7 * DEGREE, 2, "detrended"),
+        Taps("yaw", 2 * DEGREE, 2),
+        Taps("yaw", 0.25 * DEGREE, 2, "detrended"),
         Taps("yaw", 5 * 30 * DEGREE, 2, "integral"),
-        Taps("sideways", 1.5),
-        Taps("left", 0.3, 2, "detrended"),
-        Taps("turning", 0.3, 2, "detrended"),
+        Taps("sideways", 0.8),
+        Taps("left", 0.1, 2, "detrended"),
+        Taps("turning", 0.1, 2, "detrended"),
         Taps("velocity", 10),
         Taps("still", 1),
         Taps("valid", 1),
@@ -44,9 +44,9 @@ LATERAL = FeatureSet(
 )
 LONGITUDINAL = FeatureSet(
     (
-        Taps("pedal", 1.0, 3),
-        Taps("pedal", 5 * 3, 1, "integral"),
-        Taps("forward", 1.0, 2),
+        Taps("pedal", 0.5, 3),
+        Taps("pedal", 5 * 1.5, 1, "integral"),
+        Taps("forward", 0.6, 2),
         Taps("pitch", 5 * 4 * DEGREE, 1, "integral"),
         Taps("velocity", 10),
         Taps("speed", 10),
@@ -60,8 +60,8 @@ LONGITUDINAL = FeatureSet(
 STATE = FeatureSet(
     (
         *LATERAL.taps[:3],
-        Taps("left", 0.3, 1, "detrended"),
-        Taps("turning", 0.3, 1, "detrended"),
+        Taps("left", 0.1, 1, "detrended"),
+        Taps("turning", 0.1, 1, "detrended"),
         Taps("pedal", 0.7),
         Taps("speed", 0.7),
         *LATERAL.taps[-3:],

@@ -1,6 +1,7 @@
 """Between a log's clock and a model's: time steps in, times back out."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def bounded_slices(dt: np.ndarray) -> Iterator[slice]:
     """Cut samples into runs of about `CHUNK_SECONDS`."""
     elapsed = dt.cumsum(dtype=np.float64)
     edges = [0, *np.searchsorted(elapsed, np.arange(CHUNK_SECONDS, elapsed[-1], CHUNK_SECONDS)).tolist(), len(dt)]
-    return (slice(start, end) for start, end in zip(edges, edges[1:], strict=False) if end > start)
+    return (slice(start, end) for start, end in pairwise(edges) if end > start)
 
 
 def log_chunks(recording: Recording, clock: Clock, tail_seconds: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,7 +1,9 @@
 """Joins per-step outputs into states and events, the same however the steps are cut into chunks."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +33,13 @@ class _Run:
         return max(self.first - 0.5, 0) * STEP_SECONDS, (self.first + self.steps - 0.5) * STEP_SECONDS
 
 
-def _pieces(path: np.ndarray, probs: np.ndarray) -> Iterator[tuple[int, slice, np.ndarray]]:
-    """Each run's class, rows, and probabilities of that class."""
-    for start, end in zip(*(edges.tolist() for edges in runs(path)), strict=True):
-        label = int(path[start])
-        yield label, slice(start, end), probs[start:end, label]
+def _pieces(path: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each run starts and ends, and each step's probability of its own class."""
+    return *runs(path), np.where(path == INVALID, 0, probs[np.arange(len(path)), path]).astype(np.float64)
+
+
+def _by_run(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.tolist() for column in columns), strict=True)
 
 
 class StateJoiner:
@@ -48,12 +52,13 @@ class StateJoiner:
     def add(self, path: np.ndarray, probs: np.ndarray) -> list[State]:
         """Take classes (steps,), which are `INVALID` where nothing is known. Returns the states that have ended."""
         ended = []
-        for label, _, chances in _pieces(path, probs):
+        starts, ends, chances = _pieces(path, probs)
+        for label, steps, probability in _by_run(path[starts], ends - starts, np.add.reduceat(chances, starts)):
             if label != self.run.label:
                 ended += self.current()
                 self.run = _Run(label, self.run.first + self.run.steps)
-            self.run.steps += len(chances)
-            self.run.probability += float(chances.sum(dtype=np.float64)) if label != INVALID else 0
+            self.run.steps += steps
+            self.run.probability += probability
         return ended
 
     def current(self) -> list[State]:
@@ -65,7 +70,7 @@ class StateJoiner:
 class EventJoiner:
     """Runs of one event on one track. Class 0 is `none`.
 
-    A filter can change its mind. So a run that never reached its last phase is not an event: it becomes the
+    A filter can change its mind. So a run that never got past its first phase is not an event: it becomes the
     beginning of the next one if that follows at once, and is dropped otherwise.
     """
 
@@ -78,7 +83,15 @@ class EventJoiner:
     ) -> list[Event]:
         """Take per-step outputs, and return the events that have ended."""
         ended = []
-        for label, rows, chances in _pieces(path, probs):
+        starts, ends, chances = _pieces(path, probs)
+        for label, steps, best, peak, yaw, past_entry in _by_run(
+            path[starts],
+            ends - starts,
+            np.maximum.reduceat(chances, starts),
+            np.maximum.reduceat(intensity, starts),
+            np.add.reduceat(yaw_rate, starts, dtype=np.float64),
+            finishing[ends - 1] > 0.5,
+        ):
             run = self.run
             if label != run.label:
                 if run.finishing or label == INVALID:
@@ -87,12 +100,10 @@ class EventJoiner:
                     run.label, run.best_probability = label, 0.0
                 else:
                     run = self.run = _Run(label, run.first + run.steps)
-            run.steps += len(chances)
+            run.steps += steps
             if label > 0:
-                run.best_probability = max(run.best_probability, float(chances.max()))
-                run.peak = max(run.peak, float(intensity[rows].max()))
-                run.yaw += float(yaw_rate[rows].sum(dtype=np.float64))
-                run.finishing = bool(finishing[rows.stop - 1] > 0.5)
+                run.best_probability, run.peak = max(run.best_probability, best), max(run.peak, peak)
+                run.yaw, run.finishing = run.yaw + yaw, past_entry
         return ended
 
     def current(self) -> list[Event]:
@@ -100,7 +111,7 @@ class EventJoiner:
         run = self.run
         if run.label == INVALID or self.labels[run.label] == NONE or run.steps < MIN_EVENT_STEPS:
             return []
-        label, degrees = self.labels[run.label], float(np.degrees(run.yaw * STEP_SECONDS))
+        label, degrees = self.labels[run.label], math.degrees(run.yaw * STEP_SECONDS)
         if label in ("left_turn", "right_turn") and abs(degrees) > U_TURN_DEGREES:
             label = "u_turn"
         level = severity(label, run.peak, self.limits)

@@ -209,7 +209,7 @@ class Recognizer(StepModel):
             probs, none = scores[track].classes, torch.eye(len(names), dtype=rows.dtype, device=rows.device)[0]
             outputs[f"{track}_probs"] = probs.where(known, none) if chain.needs_forward(track) else probs
         if self.tracks:
-            finishing = [scores[track].phases @ chain.head(track).last_phase for track in self.tracks]
+            finishing = [chain.head(track).finishing(scores[track].phases) for track in self.tracks]
             along = {"longitudinal": motion[..., :1], "lateral": motion[..., 1:2].where(known, horizontal)}
             outputs["finishing"] = torch.cat(finishing, -1)
             outputs["intensity"] = (

@@ -1,5 +1,8 @@
 """Differentiable modules."""
+
 from imunet.nn.emissions import CategoricalEmissions, GaussianEmissions
 from imunet.nn.hmm import HMM, HMMStatistics
-from imunet.nn.svm import KernelSVM
 from imunet.nn.kalman import KalmanFilter
+from imunet.nn.svm import KernelSVM
+
+__all__ = ["HMM", "CategoricalEmissions", "GaussianEmissions", "HMMStatistics", "KalmanFilter", "KernelSVM"]

@@ -40,6 +40,7 @@ class Alignment(nn.Module):
     centres: Tensor
     priors: Tensor
     crossing: Tensor
+    wanted: Tensor
 
     def __init__(self, causal: bool) -> None:
         super().__init__()
@@ -47,7 +48,9 @@ class Alignment(nn.Module):
         centres = torch.tensor([0.1**2, (0.4 * DEGREE) ** 2] * 4).log()
         # Each weighted mean starts from one step of no bias and ordinary noise.
         priors = torch.cat([torch.zeros(6), centres, torch.ones(1)])
-        for name, value in {"centres": centres, "priors": priors, "crossing": cross_product_table()}.items():
+        wanted = torch.tensor([0, 1, 4, 8])  # of (acceleration, rate for pitch, rate for yaw) × (forward, left, up)
+        buffers = {"centres": centres, "priors": priors, "crossing": cross_product_table(), "wanted": wanted}
+        for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, evidence: Evidence, declared: Tensor, memory: Memory) -> Aligned:
@@ -62,7 +65,7 @@ class Alignment(nn.Module):
         products = (swings[..., None] * swings[:, :, None]).flatten(2)
         keep = undisturbed * (KEEP_IN_GAP + (KEEP - KEEP_IN_GAP) * valid)
         totals = self._totals(torch.cat([moments, products, pull], -1), keep[..., 0], memory)[:, :, None]
-        gravity, _, moments, products, pull = totals.split([3, 12, 30, 16, 3], -1)
+        gravity, spin, _, steps, moments, products, pull = totals.split([3, 3, 8, 1, 30, 16, 3], -1)
         moments = moments.reshape(batch, -1, 2, 15) + self.priors
         means = moments / moments[..., 14:]
 
@@ -81,10 +84,12 @@ class Alignment(nn.Module):
         mount = torch.cat([forward, forward @ turn.mT, up], 2)
 
         accel, gyro, energies, _ = now[:, :, None].split([3, 3, 8, 1], -1)
-        turned = torch.cat([accel, gyro - means[:, :, :1, 3:6]], 2) @ mount.mT
+        # A car cannot pitch for long, so the plain mean shows that bias well before any quiet spell does.
+        quiet = moments[:, :, :1]
+        pitch_bias = (quiet[..., 3:6] + spin) / (quiet[..., 14:] + steps)
+        turned = torch.cat([accel, gyro - pitch_bias, gyro - means[:, :, :1, 3:6]], 2) @ mount.mT
         signals = [
-            turned[:, :, 0, :2],
-            turned[:, :, 1, 1:],
+            turned.flatten(2).index_select(2, self.wanted),
             length(accel @ flatten)[:, :, 0],
             known[:, :, 0],
             valid,
@@ -96,7 +101,7 @@ class Alignment(nn.Module):
     def _totals(self, values: Tensor, keep: Tensor, memory: Memory) -> Tensor:
         totals = running_sum(values, keep, memory.recall("totals", (values.shape[0], values.shape[2]), values))
         memory.store("totals", totals[:, -1])
-        return totals if self.causal else totals - values + running_sum(values.flip(1), keep.flip(1)).flip(1)
+        return totals if self.causal else running_sum(values.flip(1), keep.flip(1)).flip(1).add_(totals).sub_(values)
 
 
 def _turn_evidence(products: Tensor, turn: Tensor, flatten: Tensor, moving_steps: Tensor) -> Tensor:

@@ -107,7 +107,8 @@ class EvidenceGatherer(nn.Module):
         batch = windows.inertial.shape[0]
         lasting = windows.inertial[:, :, LONG, None]
         up = unit(lasting[..., :3])
-        vectors = (self.contrasts @ windows.inertial).reshape(batch, -1, 16, 3)  # acceleration and rate take turns
+        contrasts = (windows.inertial.mT.contiguous() @ self.contrasts.T).mT
+        vectors = contrasts.reshape(batch, -1, 16, 3)  # acceleration and rate take turns
         vertical = vectors @ up.mT
         horizontal = vectors - vertical * up
         sizes = torch.cat([vertical, length(horizontal)], -1).reshape(batch, -1, 32)

@@ -42,7 +42,7 @@ class TrackHead(nn.Module):
     """
 
     membership: Tensor
-    last_phase: Tensor
+    progress: Tensor
     phase_ranges: Tensor
     signs: Tensor
     twins: Tensor
@@ -79,7 +79,7 @@ class TrackHead(nn.Module):
         odd, twin_classes = mirror or ((), range(len(phases)))
         buffers = {
             "membership": (owner[:, None] == torch.arange(len(phases))).float(),
-            "last_phase": (last | (not use_hmm)).float()[:, None],
+            "progress": torch.stack([(owner > 0) & ((position > 0) | last | (not use_hmm)), owner > 0], 1).float(),
             "phase_ranges": torch.tensor(
                 [(first, first + count - 1) for first, count in zip(first_phases, phases, strict=True)]
             ),
@@ -126,6 +126,11 @@ class TrackHead(nn.Module):
         else:
             phases = self.hmm.smooth(logits).probs
         return Scores(logits, phases, phases @ self.membership)
+
+    def finishing(self, phases: Tensor) -> Tensor:
+        """(batch, time, 1): the chance that an event, if there is one, is past its first phase. Class 0 is none."""
+        past_entry, any_event = (phases @ self.progress).split(1, -1)
+        return past_entry / (any_event + 1e-3)
 
     def decode(self, classes: Tensor) -> Tensor:
         """The best legal path (batch, time) through class posteriors. Viterbi on the scores would drop short events."""

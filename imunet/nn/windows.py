@@ -45,7 +45,7 @@ class WindowMeans(nn.Module):
         taper = torch.sin(torch.pi * (torch.arange(2 * FRAMES_PER_STEP) + 0.5) / (2 * FRAMES_PER_STEP)) ** 2
         # From a step's frames to the taper's two halves, and to each frame's deviation from their mean.
         mixing = torch.cat([(taper / taper.sum()).reshape(2, -1), torch.eye(FRAMES_PER_STEP) - 1 / FRAMES_PER_STEP])
-        self.register_buffer("mixing", mixing, persistent=False)
+        self.register_buffer("mixing", mixing.T.contiguous(), persistent=False)
         spans = [(0, 1), (1, 2), (2, 3), (0, 3), (0, SHORT_STEPS), (SHORT_STEPS, 2 * SHORT_STEPS), (0, LONG_STEPS)]
         self.register_buffer("kernels", _trailing_means(spans)[:, None], persistent=False)
         axis_sums = nn.functional.pad(torch.eye(2).repeat_interleave(3, 0), (0, 0, 0, 4)) / FRAMES_PER_STEP
@@ -55,15 +55,15 @@ class WindowMeans(nn.Module):
         """`frames` is (batch, time, 10, 9): acceleration, rate, speed, has speed and valid, from `Framer`."""
         batch = frames.shape[0]
         # The channel of ones gives the share of each window that the stream has reached yet.
-        mixed = self.mixing @ nn.functional.pad(frames, (0, 1), value=1)
-        rising, falling, deviation = mixed.split([1, 1, FRAMES_PER_STEP], 2)
-        fast_energy = (deviation * deviation).sum(2) @ self.axis_sums
+        mixed = nn.functional.pad(frames, (0, 1), value=1).mT.contiguous() @ self.mixing
+        rising, falling, deviation = mixed.split([1, 1, FRAMES_PER_STEP], 3)
+        fast_energy = (deviation * deviation).sum(3) @ self.axis_sums
 
         steps = memory.delay("rising", rising, 1) + falling
-        history = memory.extend("steps", steps.permute(0, 3, 2, 1).flatten(0, 1), LONG_STEPS - 1, dim=2)
+        history = memory.extend("steps", steps.permute(0, 2, 3, 1).flatten(0, 1), LONG_STEPS - 1, dim=2)
         sums = nn.functional.conv1d(history, self.kernels).unflatten(0, (batch, -1)).permute(0, 3, 2, 1)
         # A window that the stream has not reached reads as the present.
-        nudged = sums + 1e-6 * steps
+        nudged = sums + 1e-6 * steps.mT
         speed, has_speed, valid = (sums[..., channel] for channel in (6, 7, 8))
         return Windows(
             nudged[..., :6] / nudged[..., 9:],

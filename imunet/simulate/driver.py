@@ -88,14 +88,14 @@ class Driver:
         side, alternate = self._side(), self.rng.random() < 0.5
         for _ in range(self.rng.integers(2, 4)):
             self._change_lane(side, hard=True)
-            self._settle(log_uniform(self.rng, 0.3, 4))
+            self._settle(log_uniform(self.rng, 0.2, 5))
             side = -side if alternate else side
 
     def dodge(self) -> None:
         """Move within the lane, around a parked car or a pothole."""
         metres = self._side() * self.rng.uniform(0.3, 1.4)
         for shift in (metres, -metres * self.rng.uniform(0.5, 1))[: self.rng.integers(1, 3)]:
-            self._shift(self.rng.uniform(2, 6), shift, lane_change=False)
+            self._shift(self.rng.uniform(2.8, 6.5), shift, lane_change=False)
             self._settle(log_uniform(self.rng, 0.05, 4))
 
     def bend(self) -> None:
@@ -120,7 +120,7 @@ class Driver:
         self._settle()
         self._reach(self.rng.uniform(3.5, 10))
         for _ in range(self.rng.integers(2, 5)):
-            degrees = self.rng.uniform(40, 120) if self.rng.random() < 0.8 else self.rng.uniform(140, 200)
+            degrees = self.rng.uniform(50, 120) if self.rng.random() < 0.8 else self.rng.uniform(140, 200)
             self._arc(self.now, self._side() * degrees, min(self.rng.uniform(1.3, 3.2) / self.speed, 0.6))
             self._settle(self.rng.uniform(-1.5, 1.5))
         self._settle()
@@ -266,11 +266,11 @@ class Driver:
         rng = self.rng
         metres = rng.uniform(*self.scenario.lane_shift)
         if hard:
-            metres *= log_uniform(rng, 0.7, 3.2)  # a swerve often overshoots its lane
+            metres *= log_uniform(rng, 0.6, 3.4)  # a swerve often overshoots its lane
             accel = rng.uniform(2, 5.5)
         else:
             accel = 0.4 * np.exp(0.33 * rng.normal()) if self.speed > 22 else log_uniform(rng, 0.35, 1.8)
-        seconds = max(np.sqrt(2 * np.pi * metres / accel), 3 * metres / max(self.speed, 4))
+        seconds = max(np.sqrt(2 * np.pi * metres / accel), 2.6 * metres / max(self.speed, 4))
         self._shift(seconds, side * metres, lane_change=True)
 
     def _steer(self, speed: np.ndarray) -> Path:

@@ -18,6 +18,7 @@ PEAK_SMOOTHING = 0.15  # s
 PEDAL_EDGE, PEDAL_PEAK, PEDAL_CHANGE = 0.4, 0.85, 1.3  # m/s² where an event ends, m/s² that it reaches, m/s in all
 PEDAL_PAUSE = 1.5  # s; a gear change does not end an event
 TURN_EDGE, TURN_DEGREES, TURN_SECONDS = 3.0, 45.0, 15  # °/s where a turn ends; heading change within that time
+TURN_PEAK = 5.0  # °/s that a turn reaches
 TURN_PAUSE, TURN_TAIL = 1.5, 6  # s; a turn may pause, and run on into a gentler curve
 
 Span = tuple[int, int, str]
@@ -53,7 +54,11 @@ def _turns(yaw_rate: np.ndarray) -> list[Span]:
         for start, end in _bends(rate):
             heading = np.append(0, np.cumsum(rate[start:end])) / RATE
             window = min(TURN_SECONDS * RATE, end - start)
-            if window > 0 and (heading[window:] - heading[:-window]).max() >= TURN_DEGREES:
+            if (
+                window > 0
+                and rate[start:end].max() > TURN_PEAK
+                and (heading[window:] - heading[:-window]).max() >= TURN_DEGREES
+            ):
                 events.append((start, end, "u_turn" if heading[-1] > U_TURN_DEGREES else name))
     return events
 

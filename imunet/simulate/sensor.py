@@ -126,6 +126,8 @@ class Sensor:
             else:
                 drift = np.linspace(0, np.sqrt(count / self.rate / 600), count)[:, None] * rng.normal(0, 0.03, 3)
                 gyro += np.radians(rng.normal(0, log_uniform(rng, 0.01 + 0.3 * self.poor, 2), 3) + drift)
+            if rng.random() < 0.06:  # a phone that calibrates its gyro at the first stop
+                gyro[: resting.argmax()] += np.radians(rng.normal(0, 2.5, 3))
         if rng.random() < 0.3:
             accel_step, gyro_step = 16 * GRAVITY / 32768, np.radians(2000 / 32768)
             accel, gyro = np.round(accel / accel_step) * accel_step, np.round(gyro / gyro_step) * gyro_step

@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.nn.alignment import SIGNALS
+from imunet.nn.filter_bank import FilterBank, Taps
+from imunet.nn.framing import Framer
+from imunet.nn.memory import Memory
+from imunet.simulate import SCENARIOS, simulate_drive
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from([0, 1, 3, 7, 20, 33, 100, 700]), min_size=30, max_size=80), st.integers(1, 40))
+def test_frames_are_exact_time_averages_for_any_chunking(milliseconds, chunk):
+    values = np.random.default_rng(chunk).normal(size=(len(milliseconds), 2))
+    samples = torch.tensor(np.c_[values, np.full(len(values), np.nan)])
+    dt, memory = torch.tensor(milliseconds, dtype=torch.float64) / 1000, Memory()
+    frames = torch.cat(
+        [Framer()(*part, memory)[:-1] for part in zip(samples.split(chunk), dt.split(chunk), strict=True)]
+    )
+    each_millisecond = np.c_[values, np.array(milliseconds) <= 500].repeat(milliseconds, 0)
+    expected = each_millisecond[: sum(milliseconds) // 200 * 200].reshape(-1, 10, 20, 3).mean(2)
+    np.testing.assert_allclose(frames[..., [0, 1, 4]], expected, atol=1e-9)
+
+
+def test_a_sample_that_is_not_finite_is_a_gap():
+    samples = torch.ones(21, 7)
+    samples[3, 0], samples[15, 4] = torch.nan, torch.inf
+    frames = Framer()(samples, torch.full((21,), 0.02), Memory())[:-1].flatten(0, 1)
+    assert frames.isfinite().all()
+    assert (frames[:, 8] == 0).nonzero().flatten().tolist() == [3, 15]
+
+
+def test_the_clock_shortens_long_gaps_and_gives_the_time_back():
+    time, clock = np.array([0, 1, 5000, 5001, 90000, 90000.5]), Clock()
+    steps = np.concatenate([clock.steps(time[:3]), clock.steps(time[3:])])
+    assert steps.tolist() == [0, 1, 60, 1, 60, 0.5]
+    np.testing.assert_allclose(clock.log_time(steps.cumsum(dtype=float)), time)
+    np.testing.assert_allclose(clock.model_time(time), steps.cumsum())
+
+
+def test_the_filter_bank_is_a_convolution_in_any_chunks():
+    bank = FilterBank([Taps("a", 1, 2), Taps("b", 2, 1, "integral"), Taps("a", 1, 1, "detrended")], 20, 5)
+    x, memory = torch.randn(2, 2, 70, generator=torch.Generator().manual_seed(0)), Memory()
+    found = torch.cat([bank(part, memory) for part in x.split([1, 37, 32], 2)], 1)
+    for feature, (kernel, name) in enumerate(zip(bank.kernels[:, 0], bank.feature_signals, strict=True)):
+        sums = np.convolve(x[1, "ab".index(name)], kernel.flip(0))[:70]
+        np.testing.assert_allclose(found[1, :, feature], sums / (1 + np.abs(sums)), atol=1e-5)
+
+
+def align(model, log, mount="auto", mode="offline"):
+    with torch.no_grad():
+        evidence = model.log_evidence(log_chunks(log, Clock(), 1))
+        signals, matrix = getattr(model, mode).alignment(evidence, torch.tensor(mount_input(mount))[None], Memory())
+    return dict(zip(SIGNALS, signals[0].T.numpy(), strict=True)), matrix[0].numpy()
+
+
+@pytest.mark.parametrize("mode", ["offline", "causal"])
+def test_any_mount_is_found_and_none_is_guessed(model, mode):
+    errors = []
+    for seed in range(10):
+        drive = simulate_drive(400, seed, replace(SCENARIOS["town"], rates=(20,), yaw_only=0))
+        signals, matrix = align(model, replace(drive.recording, speed=None), mode=mode)
+        known = signals["known"] > 0.5
+        assert known[-20]
+        errors.append(np.degrees(np.arccos((matrix[known, 0] @ drive.mount[0]).clip(-1, 1))))
+    assert np.median(np.concatenate(errors)) < 4
+    assert np.concatenate(errors).max() < 60
+
+
+def test_gyro_bias_is_taken_out(model, drive):
+    biased = replace(drive.recording, gyro=drive.recording.gyro + np.float32(0.02))
+    yaw = align(model, biased)[0]["yaw"][5:1490]
+    assert abs(np.median(yaw - drive.path.yaw_rate[50:14900:10])) < np.radians(0.15)

@@ -1,0 +1,150 @@
+import gc
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import imunet
+from imunet.cli.main import main
+from imunet.io import read_log
+from imunet.models.feed import Clock, log_chunks
+from imunet.models.joining import INVALID, EventJoiner
+from imunet.simulate import SCENARIOS, simulate_drive
+from imunet.vocabulary import AGGRESSIVE_G
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    assert main(["export", "--out", str(path), "--aggressive", "brake=0.05"]) == 0
+    return path
+
+
+@pytest.fixture(scope="module")
+def log():
+    return simulate_drive(100, 5, replace(SCENARIOS["town"], rates=(60,), gaps_per_hour=40)).recording
+
+
+def streamed(log, size, model=None):
+    stream = imunet.Stream(model)
+    parts = (slice(start, start + size) for start in range(0, len(log.time), size))
+    updates = [stream.push(1e6 + log.time[rows], log.accel[rows], log.gyro[rows], log.speed[rows]) for rows in parts]
+    updates.append(stream.finish())
+    return [span for update in updates for span in update.states], sorted(
+        e for update in updates for e in update.events
+    )
+
+
+@pytest.mark.parametrize("size", [1, 7, 50])
+def test_any_chunking_gives_the_same_answer(log, size):
+    for found, whole in zip(streamed(log, size), streamed(log, len(log.time)), strict=True):
+        assert [span[:3] for span in found] == [span[:3] for span in whole] != []
+        assert [span.confidence for span in found] == pytest.approx([span.confidence for span in whole], abs=1e-3)
+
+
+def test_a_stream_finds_what_causal_recognition_does(log):
+    events = imunet.recognize(log, causal=True).events
+    found = streamed(log, 100)[1]
+    assert [event.label for event in found] == events["label"].to_pylist()
+    assert [event.end for event in found] == pytest.approx(events["end"].to_pylist(), abs=0.2)
+
+
+def test_the_future_does_not_change_a_causal_answer(model, log):
+    ((samples, dt),) = log_chunks(log, Clock(), 1)
+    whole, part = (model.run([(samples[:count], dt[:count])], "auto", causal=True) for count in (len(dt), 3000))
+    for name, rows in part.items():
+        np.testing.assert_allclose(rows, whole[name][: len(rows)], atol=1e-3)
+
+
+def test_memory_stays_constant(drive):
+    log, stream, sizes = drive.recording, imunet.Stream(), []
+    for start in range(0, 15000, 500):
+        stream.push(log.time[start : start + 500], log.accel[start : start + 500], log.gyro[start : start + 500])
+        if start in (2000, 14500):
+            gc.collect()
+            sizes.append(sum(x.untyped_storage().nbytes() for x in gc.get_objects() if type(x) is torch.Tensor))
+    assert sizes[1] <= sizes[0] + 10_000
+
+
+def test_bad_pushes_are_refused():
+    stream = imunet.Stream()
+    with pytest.raises(imunet.InputError, match=r"\(N, 3\)"):
+        stream.push([0, 1], np.zeros((2, 2)), np.zeros((2, 3)))
+    with pytest.raises(imunet.InputError, match="finite"):
+        stream.push(np.nan, [0, 0, 9.8], [0, 0, 0])
+    stream.finish()
+    with pytest.raises(imunet.InputError, match="finished"):
+        stream.push(0, [0, 0, 9.8], [0, 0, 0])
+
+
+def test_joining_revises_drops_and_cuts():
+    labels = ["none", "left_turn", "left_lane_change"]
+    # class, steps, past its first phase
+    pieces = [
+        (0, 5, 0),
+        (2, 6, 0),
+        (1, 20, 1),
+        (0, 5, 0),
+        (2, 9, 0),
+        (0, 5, 0),
+        (2, 2, 1),
+        (0, 3, 0),
+        (1, 8, 0),
+        (INVALID, 2, 0),
+    ]
+    path, finishing = (np.repeat([piece[i] for piece in pieces], [piece[1] for piece in pieces]) for i in (0, 2))
+    ones = np.ones(len(path))
+    events = EventJoiner(labels, AGGRESSIVE_G).add(path, np.eye(3)[path], finishing, 0.4 * ones, np.radians(30) * ones)
+    assert [(event.label, event.severity) for event in events] == [
+        ("u_turn", "aggressive"),
+        ("left_turn", "aggressive"),
+    ]
+    np.testing.assert_allclose(
+        [(e.start, e.end, e.heading_change_deg) for e in events], [(0.9, 6.1, 156), (10.9, 12.5, 48)]
+    )
+
+
+def test_the_file_is_small_and_standard(exported):
+    graph = onnx.load(exported)
+    assert exported.stat().st_size < 1e6
+    assert graph.ir_version <= 9
+    assert [(opset.domain, opset.version) for opset in graph.opset_import] == [("", 18)]
+    assert not {node.op_type for node in graph.graph.node} & {"If", "Loop"}
+    assert onnx.TensorProto.DOUBLE not in {tensor.data_type for tensor in graph.graph.initializer}
+    assert b"site-packages" not in exported.read_bytes()
+
+
+def assert_agrees(model, exported, log, size):
+    parts = list(zip(*log_chunks(log, Clock(), 4), strict=True))
+    samples, dt = (np.concatenate(part) for part in parts)
+    chunks = [(samples[start : start + size], dt[start : start + size]) for start in range(0, len(dt), size)]
+    expected, found = (
+        model.run(zip(*parts, strict=True), "auto", True),
+        imunet.load_model(exported).run(chunks, "auto", True),
+    )
+    for name in ("state_probs", "lateral_probs", "longitudinal_probs"):
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-3)
+        assert (found[name].argmax(1) == expected[name].argmax(1)).mean() >= 0.999
+
+
+@pytest.mark.parametrize("size", [1, 7, 50, 10**6])
+def test_onnx_agrees_with_torch(model, exported, log, size):
+    assert_agrees(model, exported, log, size)
+
+
+@pytest.mark.parametrize("size", [7, 10**6])
+def test_onnx_agrees_with_torch_on_a_real_drive(model, exported, shared, size):
+    assert_agrees(model, exported, read_log(shared / "drives/iphone_austin.csv.gz"), size)
+
+
+def test_onnx_does_not_drift_in_ten_hours(model, exported):
+    assert_agrees(model, exported, simulate_drive(36000, 0, replace(SCENARIOS["mixed"], rates=(10,))).recording, 50_000)
+
+
+def test_an_exported_file_recognises_with_its_own_limits(exported, drive):
+    result, causal = imunet.recognize(drive.recording, exported), imunet.recognize(drive.recording, causal=True)
+    assert result.summary["causal"]
+    assert result.events.select(["start", "end", "label"]) == causal.events.select(["start", "end", "label"])
+    assert {row["severity"] for row in result.events.to_pylist() if row["label"] == "brake"} == {"aggressive"}
