@@ -52,11 +52,11 @@ def fit_head(head: TrackHead, batches: Iterable[tuple[Tensor, Tensor]], few_labe
     head.svm.fit(head.projection(x), y, class_weight="balanced", epochs=FEW_EPOCHS if few_labels else None)
     head.hmm.fit_labels(torch.cat(paths))
     if head.use_hmm:
-        head.svm.weights *= STEP_WEIGHT
-        head.svm.bias *= STEP_WEIGHT
+        head.svm.weights.mul_(STEP_WEIGHT)
+        head.svm.bias.mul_(STEP_WEIGHT)
     else:
         known = torch.cat(paths).flatten()
-        head.svm.bias += (known[known >= 0].bincount(minlength=count) + 1).log()
+        head.svm.bias.add_((known[known >= 0].bincount(minlength=count) + 1).log())
 
 
 def relevance(x: Tensor, y: Tensor) -> Tensor:

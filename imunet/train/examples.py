@@ -101,7 +101,7 @@ def simulated_drives(
     odds = np.array(list(shares.values())) / sum(shares.values())
     source = b"".join(file.read_bytes() for file in sorted(Path(simulate.__file__).parent.glob("*.py")))
     fingerprint = sha256(source).hexdigest()
-    rng, drives, left = np.random.default_rng(seed), [], hours * 3600
+    rng, drives, left = np.random.default_rng(seed), list[SimulatedDrive](), hours * 3600
     while left > 0:
         seconds = round(rng.uniform(12, 55) if rng.random() < 0.6 else rng.uniform(100, 600))
         drives.append(SimulatedDrive((*seed, len(drives)), seconds, str(rng.choice(list(shares), p=odds)), fingerprint))

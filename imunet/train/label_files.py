@@ -29,7 +29,7 @@ class PackedLabels:
         return len(self._rows)
 
     def __iter__(self) -> Iterator[Label]:
-        return (Label(start, end, *self._kinds[kind], row) for start, end, kind, row in self._rows.tolist())
+        return (Label._make((start, end, *self._kinds[kind], row)) for start, end, kind, row in self._rows.tolist())
 
     def __repr__(self) -> str:
         return f"PackedLabels({sha256(repr(self._kinds).encode() + self._rows.tobytes()).hexdigest()})"

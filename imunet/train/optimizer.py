@@ -22,7 +22,7 @@ class Soap(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "refresh": refresh})
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:

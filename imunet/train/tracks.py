@@ -7,7 +7,8 @@ from imunet.io import Label
 from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, track_of
 
 OWN_TRACK = "events"
-MAX_SHARED = 0.05  # of a class's time; more overlap than this with another class is no slip of the hand
+# The share of a class's time that may overlap others on its track. States touch all along, so their edges slip more.
+EVENT_OVERLAP, STATE_OVERLAP = 0.01, 0.05
 MIN_COVER = 0.95  # of the labelled stretch, for classes to be states
 
 Pair = frozenset[str]
@@ -61,20 +62,20 @@ class Placer:
         states = {name for name, track in self.homes.items() if track == "state"}
         seconds, shared, stretch = self._times(files, loose | states | {UNKNOWN})
 
-        def grouped(names: Iterable[str], groups: list[set[str]]) -> list[set[str]]:
+        def grouped(names: Iterable[str], groups: list[set[str]], overlap: float) -> list[set[str]]:
             for name in sorted(names, key=lambda name: (-seconds[name], name)):
                 for group in groups:
-                    if sum(shared[frozenset((name, other))] for other in group) <= MAX_SHARED * seconds[name]:
+                    if sum(shared[frozenset((name, other))] for other in group) <= overlap * seconds[name]:
                         group.add(name)
                         break
                 else:
                     groups.append({name})
             return groups
 
-        first = grouped(loose, [{name for name in states if seconds[name]}])[0]
+        first = grouped(loose, [{name for name in states if seconds[name]}], STATE_OVERLAP)[0]
         if may_be_states and len(first) > 1 and sum(seconds[name] for name in (*first, UNKNOWN)) >= MIN_COVER * stretch:
             self.homes |= dict.fromkeys(first, "state")
-        for number, group in enumerate(grouped(loose - set(self.homes), []), 1):
+        for number, group in enumerate(grouped(loose - set(self.homes), [], EVENT_OVERLAP), 1):
             self.homes |= dict.fromkeys(group, OWN_TRACK if number == 1 else f"{OWN_TRACK}_{number}")
 
     def _times(
