@@ -2,7 +2,7 @@
 out: runs/compare_default
 experiments:
   # Unseen simulated cars and drivers. All but the shipped model are trained here, on the same drives.
-  simulation:
+  rivals:
     data: {train_hours: 16, test_hours: 8}
     models:
       shipped: {}
@@ -12,18 +12,14 @@ experiments:
       states paper, classic: {config: configs/states_paper.yaml, changes: {trainer.max_epochs: 0}}
       events paper: {config: configs/events_paper.yaml}
       gradient boosting: {classifier: gradient_boosting, rows: 60000}
-      short training:
+      no fine-tuning: {config: configs/default.yaml, changes: {trainer.max_epochs: 0, data.held_out_hours: 0.5}}
+  # Each gets the same short training.
+  ablations:
+    data: {train_hours: 24, test_hours: 8}
+    models:
+      whole model:
         config: configs/default.yaml
-        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 200, data.held_out_hours: 0.5}
-      no Kalman filter:
-        config: configs/default.yaml
-        changes: {<<: *short, model.kalman: false}
-        against: short training
-      no HMM:
-        config: configs/default.yaml
-        changes: {<<: *short, model.hmm: false}
-        against: short training
-      no fine-tuning:
-        config: configs/default.yaml
-        changes: {<<: *short, trainer.max_epochs: 0}
-        against: short training
+        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 250, data.held_out_hours: 0.5}
+      no Kalman filter: {config: configs/default.yaml, changes: {<<: *short, model.kalman: false}}
+      no HMM: {config: configs/default.yaml, changes: {<<: *short, model.hmm: false}}
+      no fine-tuning: {config: configs/default.yaml, changes: {<<: *short, trainer.max_epochs: 0}}

@@ -6,8 +6,8 @@ model:
     output: runs/default/model.safetensors
     learning_rate: 0.008
 data:
-  simulated_hours: 280
-  scenario: {mixed: 0.64, town: 0.08, gentle_motorway: 0.16, swerving: 0.08, smooth_cruise: 0.02, hills: 0.02}
+  simulated_hours: 250
+  scenario: {mixed: 0.6, town: 0.04, gentle_motorway: 0.16, swerving: 0.1, winding: 0.06, smooth_cruise: 0.02, hills: 0.02}
   batch_size: 12
 trainer:
   devices: 1

@@ -47,7 +47,8 @@ class Framer(nn.Module):
         memory.store("clock", (last - steps * _STEP_TICKS).to(samples.dtype))
 
         finished = steps.item()
-        torch._check(finished >= 0)
+        if torch.compiler.is_exporting():  # the check imports sympy, a quarter of a second
+            torch._check(finished >= 0)
         begun = memory.recall("frames", (FRAMES_PER_STEP, width), samples)
         sums = nn.functional.pad(begun, (0, 1, 0, finished * FRAMES_PER_STEP))  # type: ignore[arg-type]
         sums = sums.scatter_add(

@@ -30,7 +30,7 @@ class Driver:
         self.speed = self._cruising_speed() if rng.random() < 0.7 else 0.0
         self.speeds: list[np.ndarray] = []
         self.now = 0
-        self.steering_free = 0
+        self.steering_free = self.curve_free = 0
         self.arcs: list[tuple[int, np.ndarray, float]] = []  # start, shape, angle in rad
         self.shifts: list[tuple[int, float, float, bool]] = []  # start, seconds, metres to the left, is a lane change
 
@@ -99,7 +99,9 @@ class Driver:
             self._settle(log_uniform(self.rng, 0.05, 4))
 
     def bend(self) -> None:
-        seconds = log_uniform(self.rng, 3, 6 + 1.2 * self.speed)
+        seconds = log_uniform(self.rng, max(3, self.speed - 14), 6 + 1.6 * self.speed)
+        self._wait(max(self.curve_free - self.now, 0) / RATE)
+        self.curve_free = self.now + int(seconds * RATE)
         self._curve(seconds, self._side() * log_uniform(self.rng, *self.road.bend_accel))
         if self.speed < 20 or self.rng.random() < 0.4:  # on fast roads, other moves go on through the curve
             if self.rng.random() < 0.3:
@@ -119,10 +121,12 @@ class Driver:
         """Corner after corner at one speed, as in a car park or a housing estate."""
         self._settle()
         self._reach(self.rng.uniform(3.5, 10))
+        side = self._side()
         for _ in range(self.rng.integers(2, 5)):
+            side = -side if self.rng.random() < 0.35 else side
             degrees = self.rng.uniform(50, 120) if self.rng.random() < 0.8 else self.rng.uniform(140, 200)
-            self._arc(self.now, self._side() * degrees, min(self.rng.uniform(1.3, 3.2) / self.speed, 0.6))
-            self._settle(self.rng.uniform(-1.5, 1.5))
+            self._arc(self.now, side * degrees, min(self.rng.uniform(1.3, 3.2) / self.speed, 0.6))
+            self._settle(self.rng.uniform(-1.6, 1))
         self._settle()
         self._reach(self._cruising_speed())
 
@@ -229,7 +233,7 @@ class Driver:
         return seconds
 
     def _curve(self, seconds: float, accel: float) -> None:
-        rise, fall = np.minimum(self.rng.uniform(1.5, 3 + self.speed / 5, 2) / seconds, 0.5)
+        rise, fall = np.minimum(self.rng.uniform(1.5, 4, 2) * max(1, self.speed / 4 - 3.5) / seconds, 0.5)
         shape = pulse(seconds, rise, fall)
         self._add_arc(self.now, shape, accel / max(self.speed, 5) * shape.sum() / RATE)
 
@@ -269,7 +273,7 @@ class Driver:
             metres *= log_uniform(rng, 0.6, 3.4)  # a swerve often overshoots its lane
             accel = rng.uniform(2, 5.5)
         else:
-            accel = 0.4 * np.exp(0.33 * rng.normal()) if self.speed > 22 else log_uniform(rng, 0.35, 1.8)
+            accel = 0.37 * np.exp(0.3 * rng.normal()) if self.speed > 22 else log_uniform(rng, 0.35, 1.8)
         seconds = max(np.sqrt(2 * np.pi * metres / accel), 2.6 * metres / max(self.speed, 4))
         self._shift(seconds, side * metres, lane_change=True)
 

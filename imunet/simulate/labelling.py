@@ -36,7 +36,7 @@ def _pedal_events(speed: np.ndarray) -> list[Span]:
 
 def _bends(rate: np.ndarray) -> Iterator[tuple[int, int]]:
     """Runs of steering to one side. Each sharp corner in a run is its own, with a short stretch of the curve around."""
-    reach, apart = int(TURN_TAIL * RATE), RATE // 4
+    reach, apart = int(TURN_TAIL * RATE), RATE // 3
     for start, end in true_runs(rate > TURN_EDGE, bridge=int(TURN_PAUSE * RATE)):
         corners = [(start + first, start + last) for first, last in true_runs(rate[start:end] > 2 * TURN_EDGE)]
         corners = [(first, last) for first, last in corners if rate[first:last].max() > 4 * TURN_EDGE]

@@ -73,7 +73,7 @@ SCENARIOS = {
     # Matches the published statistics of UAH-DriveSet's camera-labelled lane changes.
     "gentle_motorway": Scenario(
         roads=("motorway",),
-        moves={"cruise": 6, "change_speed": 0.8, "lane_change": 2.5, "bend": 2},
+        moves={"cruise": 6, "change_speed": 0.8, "lane_change": 2.5, "bend": 1.3},
         temper=(1e-3, 0.01),
         wobble=(0.08, 0.18),
         slope=(0.005, 0.03),
@@ -97,6 +97,7 @@ SCENARIOS = {
     "hills": Scenario(roads=("town", "country"), slope=(0.07, 0.1)),
     "bends": Scenario(roads=("town", "country"), moves={"cruise": 2, "bend": 3, "s_bend": 3, "turn": 0.5}),
     "roundabouts": Scenario(roads=("town",), moves={"cruise": 2, "roundabout": 3, "stop": 0.5}),
+    "winding": Scenario(roads=("town",), moves={"wind": 3, "cruise": 1, "bend": 1.5, "stop": 0.5}),
     "creeping": Scenario(roads=("town",), moves={"creep": 3, "cruise": 1, "turn": 1}),
     "reversing": Scenario(roads=("town",), moves={"park": 2, "cruise": 1, "turn": 1}),
     "idling": Scenario(roads=("town",), moves={"stop": 3, "cruise": 1, "turn": 1}, engine=(0.5, 1.5)),
