@@ -103,7 +103,7 @@ def simulated_drives(
     fingerprint = sha256(source).hexdigest()
     rng, drives, left = np.random.default_rng(seed), list[SimulatedDrive](), hours * 3600
     while left > 0:
-        seconds = round(rng.uniform(12, 55) if rng.random() < 0.6 else rng.uniform(100, 600))
+        seconds = round(rng.uniform(12, 55) if rng.random() < 0.7 else rng.uniform(100, 600))
         drives.append(SimulatedDrive((*seed, len(drives)), seconds, str(rng.choice(list(shares), p=odds)), fingerprint))
         left -= seconds
     return drives

@@ -217,7 +217,7 @@ class Task(LightningModule, ABC):
         scores, epoch = self._all_scores("val"), 0 if self.trainer.sanity_checking else self.current_epoch + 1
         if self.trainer.state.fn != "fit":
             rank_zero_info("\n".join(self.describe(scores)))
-        elif epoch or math.isinf(self.trainer.num_sanity_val_steps):
+        elif epoch or (math.isinf(self.trainer.num_sanity_val_steps) and not self.resuming):
             if better := scores["loss"] < (self._best["scores"]["loss"] if self._best else math.inf):
                 weights = {name: value.detach().cpu().clone() for name, value in self.model.state_dict().items()}
                 self._best = {"epoch": epoch, "scores": scores, "weights": weights}

@@ -79,7 +79,7 @@ def test_predict_goes_past_a_broken_log_and_lists_it(copy, capsys):
 
 
 def test_a_terminated_run_goes_on_to_the_same_model(tuning, capsys):
-    options = [*THREE_EPOCHS, "--trainer.num_sanity_val_steps=0"]
+    options = [*THREE_EPOCHS, "--model.learning_rate=0.0002"]
     assert tuning.run("fit", *options, "--model.output=whole/model.safetensors") == 0
     step = Task.training_step
 
@@ -98,7 +98,7 @@ def test_a_terminated_run_goes_on_to_the_same_model(tuning, capsys):
         assert tuning.run("fit", *options) == 0
     out = capsys.readouterr().out
     assert "Going on from" in out
-    assert "Epoch 1:" not in out
+    assert out.count("Epoch") == out.count("Epoch 2") + out.count("Epoch 3") == 2
     paths = (newest_checkpoint(folder / "checkpoints") for folder in (tuning.runs, tuning.folder / "whole"))
     torch.testing.assert_close(*(read_checkpoint(path)["state_dict"] for path in paths), rtol=0, atol=0)
     assert tuning.model.read_bytes() == (tuning.folder / "whole" / "model.safetensors").read_bytes()
