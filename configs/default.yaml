@@ -14,7 +14,6 @@ trainer:
   max_epochs: 10
   limit_train_batches: 500
   gradient_clip_val: 1.0
-  num_sanity_val_steps: 0
   default_root_dir: runs/default
   logger:
     class_path: lightning.pytorch.loggers.CSVLogger

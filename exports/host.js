@@ -18,7 +18,8 @@ export function openStream(ort, session, meta, { mount = [0, 0, 0, 0], aggressiv
   let origin, latest, clock = 0, modelClock = 0, step = 0; // whole microseconds add up without drift
 
   function timeStep(seconds) {
-    const elapsed = Math.max(Math.round((seconds - (origin ??= seconds)) * 1e6) - clock, 0);
+    const ticks = Math.round((seconds - (origin ??= seconds)) * 1e6) - clock, elapsed = Math.max(ticks, 0);
+    if (ticks < -1e6) throw new RangeError("time went back by over a second; open a new stream");
     const kept = Math.min(elapsed, maxGap); // the model sees a long gap cut short, and `timeOf` adds the rest back
     if (elapsed > kept) cuts.push({ at: (modelClock + kept / 2) / 1e6, skipped: (elapsed - kept) / 1e6 });
     [clock, modelClock] = [clock + elapsed, modelClock + kept];

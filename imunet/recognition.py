@@ -68,7 +68,7 @@ def recognize(
     """
     mount = check_mount(mount)
     finder = _shipped() if model is None else model if isinstance(model, Finder) else load_model(model)
-    limits = aggressive_limits({**finder.aggressive, **(aggressive or {})})
+    limits = aggressive_limits(aggressive, finder.aggressive)
     recording = read_log(log, options)
     if mount == "auto":
         mount = recording.mount or mount
@@ -108,6 +108,8 @@ def _describe(recording: Recording, findings: Findings, mount: str) -> dict[str,
     if findings.motion is not None and findings.known_share < 0.995:
         why = "Earth axes have no forward direction" if mount == "earth" else "Forward is found from turns or speed"
         notes.append(f"{why}: accelerate and brake are not reported for {1 - findings.known_share:.0%} of the log.")
+    if findings.handled_seconds and mount not in ("auto", "earth"):
+        notes.append(f"The device was handled, so the mount {mount} counted only until then.")
     found = findings.mount
     return {
         "log": recording.name,

@@ -8,11 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imunet.errors import InputError
+from imunet.io.recording import MAX_STEP_SECONDS
 from imunet.models.base import Event, Finder, State
 from imunet.models.feed import Clock, bounded_slices, sample_rows
 from imunet.models.stepwise import Joiner, StepFinder, in_log_time, tail_seconds
+from imunet.nn.framing import TICKS_PER_SECOND
 from imunet.recognition import load_model
 from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount
+
+MAX_LATE_SECONDS, MAX_PAUSE_SECONDS = 1, 7 * 24 * 3600
+MAX_GAPS_IN_A_ROW = 50
 
 
 class Update(NamedTuple):
@@ -43,10 +48,11 @@ class Stream:
         self.layout = finder.layout(causal=True)
         self.mount_known = False
         self._push = finder.open(check_mount(mount))
-        self._joiner = Joiner(self.layout, aggressive_limits({**finder.aggressive, **(aggressive or {})}))
+        self._joiner = Joiner(self.layout, aggressive_limits(aggressive, finder.aggressive))
         self._clock = Clock()
         self._origin: float | None = None
         self._last_sample = np.zeros((1, 7), np.float32)
+        self._gaps_in_a_row = 0
         self._finished = False
 
     @property
@@ -63,10 +69,10 @@ class Stream:
         """Take one sample or many.
 
         Args:
-            time: (N,) seconds on any clock. A sample that is not later than the one before it is ignored.
+            time: (N,) seconds on any clock. A sample that is up to a second late is ignored.
             accel: (N, 3) m/s², gravity included.
             gyro: (N, 3) rad/s.
-            speed: (N,) m/s, NaN where there is none.
+            speed: (N,) m/s, NaN where there is none: never 0 or an old fix in its place.
         """
         if self._finished:
             raise InputError("this stream has finished; make a new one")
@@ -76,12 +82,14 @@ class Stream:
             return Update([], [])
         if stamps.ndim != 1 or not accel.shape == gyro.shape == (len(stamps), 3):
             raise InputError(f"need time (N,), accel and gyro (N, 3), not {stamps.shape}, {accel.shape}, {gyro.shape}")
-        if not np.isfinite(stamps).all():
-            raise InputError("a time stamp is not a finite number")
-        samples = sample_rows(accel, gyro, None if speed is None else np.asarray(speed))
-        self._origin = float(stamps[0]) if self._origin is None else self._origin
+        speeds = None if speed is None else np.asarray(speed).ravel()
+        if speeds is not None and len(speeds) not in (1, len(stamps)):
+            raise InputError(f"need a speed for each of the {len(stamps)} samples, not {len(speeds)}")
+        origin = float(stamps[0]) if self._origin is None else self._origin
+        self._check_stamps(stamps - origin)
+        samples, self._origin = sample_rows(accel, gyro, speeds), origin
         self._last_sample = samples[-1:]
-        return self._feed(samples, self._clock.steps(stamps - self._origin))
+        return self._feed(samples, self._clock.steps(stamps - origin))
 
     def finish(self) -> Update:
         """End the stream, and return what the delay still held."""
@@ -89,6 +97,22 @@ class Stream:
             return Update([], [])
         self._finished = True
         return self._feed(self._last_sample, np.array([tail_seconds(self.layout)], np.float32))
+
+    def _check_stamps(self, time: np.ndarray) -> None:
+        """A wild stamp would make every later sample late. A refused chunk changes nothing."""
+        latest = np.maximum.accumulate(np.append(self._clock.ticks / TICKS_PER_SECOND, time))[:-1]
+        steps = time - latest
+        if not np.isfinite(time).all():
+            raise InputError("a time stamp is not a finite number")
+        if steps.min() < -MAX_LATE_SECONDS or steps.max() > MAX_PAUSE_SECONDS:
+            jump = steps[np.abs(steps).argmax()]
+            raise InputError(f"time jumps by {jump:+g} s; use a clock that only goes on, or begin a new stream")
+        usable = np.flatnonzero((steps > 0) & (steps <= MAX_STEP_SECONDS))
+        gaps = int((steps[usable[-1] if len(usable) else 0 :] > MAX_STEP_SECONDS).sum())
+        gaps += 0 if len(usable) else self._gaps_in_a_row
+        if gaps > MAX_GAPS_IN_A_ROW:
+            raise InputError(f"samples keep coming over {MAX_STEP_SECONDS} s apart; time must be in seconds")
+        self._gaps_in_a_row = gaps
 
     def _feed(self, samples: np.ndarray, dt: np.ndarray) -> Update:
         update = Update([], [])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 
 import numpy as np
 
@@ -25,14 +26,18 @@ def track_of(label: str) -> str | None:
     return "state" if label in STATES else next((name for name, kinds in TRACKS.items() if label in kinds), None)
 
 
-def aggressive_limits(changes: Mapping[str, float] | None = None) -> dict[str, float]:
-    """The peaks in g above which an event is aggressive, with `changes` over the defaults."""
+def aggressive_limits(
+    changes: Mapping[str, float] | None = None, own: Mapping[str, float] | None = None
+) -> dict[str, float]:
+    """The peaks in g above which an event is aggressive: `changes`, over a model's `own`, over the defaults."""
+    if not isinstance(changes, Mapping | None):
+        raise InputError(f"aggressive limits are given by kind, as in {{'brake': 0.3}}, not as {changes!r}")
     for kind, limit in (changes or {}).items():
         if kind not in AGGRESSIVE_G:
             raise InputError(f"no aggressive limit is called {kind!r}; choose from {', '.join(AGGRESSIVE_G)}")
-        if not 0 < limit < math.inf:
-            raise InputError(f"the aggressive limit for {kind} must be a positive number of g, not {limit}")
-    return AGGRESSIVE_G | dict(changes or {})
+        if not (isinstance(limit, Real) and 0 < limit < math.inf):
+            raise InputError(f"the aggressive limit for {kind} must be a positive number of g, not {limit!r}")
+    return AGGRESSIVE_G | dict(own or {}) | {kind: float(limit) for kind, limit in (changes or {}).items()}
 
 
 def limit_for(label: str, limits: Mapping[str, float]) -> float | None:
@@ -48,7 +53,7 @@ def severity(label: str, peak_g: float, limits: Mapping[str, float]) -> str:
 
 def check_mount(text: str) -> str:
     """Return `auto`, `earth` or three letters that make right-handed axes, in lower case."""
-    mount = text.strip().lower()
+    mount = str(text).strip().lower()
     if mount in ("auto", "earth"):
         return mount
     if len(mount) != 3 or not set(mount) <= set(_DIRECTIONS):

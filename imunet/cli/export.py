@@ -17,7 +17,5 @@ def run(command: str, argv: list[str]) -> int:
     from imunet.models.files import read_model
 
     difference = export_model(read_model(args.model), args.out, args.aggressive)
-    print(
-        f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. It matches torch to {difference:.0e}."
-    )
+    print(f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. It matches torch to {difference:.0e}.")
     return 0

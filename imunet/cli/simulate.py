@@ -12,6 +12,7 @@ from imunet.errors import InputError
 from imunet.io import write_labels, write_log
 from imunet.simulate import SCENARIOS, simulate_drive
 
+FORMATS = ("csv", "parquet")
 MAX_HOURS = 100_000
 MIN_RATE, MAX_RATE = 10, 400
 
@@ -24,7 +25,7 @@ def run(command: str, argv: list[str]) -> int:
     parser.add_argument("--minutes", type=float, default=60.0, help="the longest drive; each has its own car (60)")
     parser.add_argument("--rate", type=float, default=50.0, help="samples a second (default: 50)")
     parser.add_argument("--scenario", choices=SCENARIOS, default="mixed")
-    parser.add_argument("--format", choices=("csv", "parquet"), default="csv")
+    parser.add_argument("--format", choices=FORMATS, default="csv")
     parser.add_argument("--overwrite", action="store_true", help="replace drives that are already in DIR")
     args = parser.parse_args(argv)
     if not (0 < args.hours <= MAX_HOURS and args.minutes >= 0.1 and args.seed >= 0):
@@ -37,11 +38,12 @@ def run(command: str, argv: list[str]) -> int:
         (args.out / f"drive_{index:03}.{args.format}", args.out / f"drive_{index:03}.labels.csv")
         for index in range(count)
     ]
-    taken = next((path for pair in files for path in pair if path.exists()), None)
-    if taken and not args.overwrite:
-        raise InputError(f"{taken} exists; choose another --out, or pass --overwrite")
+    for log, labels in files:
+        # A log in the other format would be left beside labels that are not its own.
+        for path in (labels, *(log.with_suffix(f".{kind}") for kind in FORMATS)):
+            if path.exists() and not (args.overwrite and path in (log, labels)):
+                raise InputError(f"{path} exists; choose another --out{', or pass --overwrite' * (not args.overwrite)}")
     scenario = replace(SCENARIOS[args.scenario], rates=(args.rate,))
-    args.out.mkdir(parents=True, exist_ok=True)
     console = Console(stderr=True)
     for index in track(range(count), "Simulating", console=console, transient=True, disable=not console.is_terminal):
         drive = simulate_drive(args.hours * 3600 / count, (args.seed, index), scenario)

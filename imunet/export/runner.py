@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from imunet.errors import InputError
+from imunet.export import CONTRACT_VERSION
 from imunet.export.segments import OnnxSegmentFinder
 from imunet.models.base import Finder, Layout, Outputs, Push
 from imunet.models.feed import mount_input
 from imunet.models.stepwise import StepFinder
-
-CONTRACT_VERSION = 1
 
 
 def open_session(model: Path | bytes) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from imunet.export import CONTRACT_VERSION
 from imunet.models.events_paper import EventsPaper, SegmentFinder
 from imunet.models.feed import Clock
 from imunet.models.segmenter import Segmenter, cut
@@ -38,7 +39,7 @@ def segment_graph(model: EventsPaper, limits: Mapping[str, float]) -> "onnx.Mode
     )
     description = {
         "contract": "segments",
-        "version": 1,
+        "version": CONTRACT_VERSION,
         "classes": model.classes,
         "axes": AXES,
         "rate_hz": FRAME_RATE,

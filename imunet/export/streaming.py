@@ -9,6 +9,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from imunet.export import CONTRACT_VERSION
 from imunet.export.graph import to_onnx
 from imunet.models.joining import MIN_EVENT_STEPS
 from imunet.models.stepwise import StepModel
@@ -102,7 +103,9 @@ def streaming_graph(model: StepModel, limits: Mapping[str, float]) -> onnx.Model
         "aggressive_by_class": {name: limit_for(name, limits) for names in layout.tracks.values() for name in names},
         "units": UNITS,
     }
-    onnx.helper.set_model_props(graph, {"imunet": json.dumps({"contract": "stream", "version": 1} | description)})
+    onnx.helper.set_model_props(
+        graph, {"imunet": json.dumps({"contract": "stream", "version": CONTRACT_VERSION} | description)}
+    )
     return graph
 
 
@@ -136,7 +139,7 @@ def _joined(
         [*first.node, *between, *second.node, *after],
         "imunet",
         [value(name, real, shape) for name, shape in inputs.items()],  # type: ignore[arg-type]
-        [value(name, real, shape) for name, shape in results.items()],  # type: ignore[arg-type]
+        [value(name, real, shape) for name, shape in results.items()],
         [*first.initializer, *second.initializer, *constants],
     )
     return onnx.helper.make_model(

@@ -19,13 +19,13 @@ from imunet.models.events_paper import EventsPaper
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.stepwise import StepFinder, StepModel
 from imunet.simulate import SCENARIOS, simulate_drive
-from imunet.vocabulary import aggressive_limits
+from imunet.vocabulary import aggressive_limits, mount_letters
 
 TOLERANCE = 1e-3
 
 
 def export_model(model: Model, path: str | os.PathLike[str], aggressive: Mapping[str, float] | None = None) -> float:
-    """Write `model` as one ONNX file. Returns the largest difference in probability from torch on a test drive."""
+    """Write `model` as one ONNX file. Returns the largest difference from torch in any output on a test drive."""
     if Path(path).suffix.lower() != ".onnx":
         raise InputError(f"{path}: the name of an exported file must end in .onnx")
     if isinstance(model, StepModel):
@@ -50,5 +50,8 @@ def _streaming_difference(model: StepModel, exported: object) -> float:
     ((samples, dt),) = log_chunks(drive.recording, Clock(), tail_seconds=1)
     edges = np.cumsum(np.resize([1, 7, 50, 1, 1, 333], len(dt) // 60))
     chunks = [chunk for chunk in zip(np.split(samples, edges), np.split(dt, edges), strict=True) if len(chunk[1])]
-    expected, found = model.run([(samples, dt)], "auto", causal=True), exported.run(chunks, "auto", causal=True)
-    return float(np.max([np.abs(found[name] - expected[name]).max() for name in expected if name.endswith("_probs")]))
+    differences = []
+    for mount in ("auto", mount_letters(drive.mount)):
+        expected, found = model.run([(samples, dt)], mount, causal=True), exported.run(chunks, mount, causal=True)
+        differences += [np.abs(found[name] - rows).max() for name, rows in expected.items()]
+    return float(np.max(differences))

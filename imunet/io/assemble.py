@@ -289,6 +289,13 @@ class _Assembly:
     ) -> np.ndarray | None:
         if speed is None:
             return None
+        if evidence and (frozen := physics.frozen_speed(evidence, evidence.sample_time, speed)):
+            self.notes.append("Speed was left out where it kept one value although the car's motion changed.")
+            for rows in frozen:
+                speed[rows] = np.nan
+            if np.isnan(speed).all():
+                del self.sensors["speed"]
+                return None
         if scale := self._given("speed") or physics.speed_scale(
             evidence, speed, positions, self._expected_speed_unit()
         ):

@@ -57,7 +57,7 @@ class Evidence:
     """W seconds of a drive. Those in which the device is not in its usual position are NaN."""
 
     def __init__(self, time: np.ndarray, accel: np.ndarray, gyro: np.ndarray) -> None:
-        self._sample_time = time
+        self.sample_time = time
         self.time = second_means(time, time[:, None])[:, 0]
         force, rates = second_means(time, accel), second_means(time, gyro)
         middle = np.array([median(column) for column in force.T])
@@ -76,7 +76,7 @@ class Evidence:
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """(W,) means of one value for each sample."""
-        return second_means(self._sample_time, values[:, None])[:, 0]
+        return second_means(self.sample_time, values[:, None])[:, 0]
 
     def cornering(self, fastest: float = np.inf) -> Fit:
         """Horizontal acceleration against yaw rate. It points left, and its size is the speed in turns."""

@@ -10,10 +10,12 @@ from imunet.io.clock import median
 from imunet.io.evidence import FASTEST_REVERSE, TURNING, Evidence, fit, quantile, second_means
 from imunet.io.recording import GRAVITY
 from imunet.io.units import UNITS
+from imunet.runs import runs
 
 _CLEAR = 0.7  # a correlation that chance does not reach
 _CERTAIN = 0.88  # one at which the slope is precise too
 _FASTEST_CAR = 70.0  # m/s
+_FROZEN_SECONDS, _PUSHED = 10, 2.0  # s of one speed, and the range of m/s² that belies it
 _PITCH_GAIN = 1.1  # a car pitches as it speeds up or brakes, which adds gravity to the reading
 
 
@@ -118,6 +120,23 @@ def _against_radians(evidence: Evidence, swing: np.ndarray, is_declared: bool) -
     if not is_declared and fast.sum() >= max(10, 0.15 * len(yaw)) and median(force / yaw[fast]) < 1:
         return "in rad/s the car would spin with no cornering force"
     return None
+
+
+def frozen_speed(evidence: Evidence, time: np.ndarray, speed: np.ndarray) -> list[slice]:
+    """Runs of samples in which speed keeps one value although the car is pushed about, as after a lost fix."""
+    readings = np.flatnonzero(~np.isnan(speed))
+    starts, ends = runs(speed[readings])
+    firsts, lasts = readings[starts], readings[ends - 1]
+    long = time[lasts] - time[firsts] > _FROZEN_SECONDS
+    frozen = []
+    for first, last in zip(firsts[long].tolist(), lasts[long].tolist(), strict=True):
+        # A fix comes late, so the car may have moved off in a run's last seconds.
+        inner = slice(*np.searchsorted(evidence.time, [time[first] + 2, time[last] - 3]))
+        force = evidence.horizontal[inner][evidence.level[inner]]
+        jitter = quantile(np.linalg.norm(np.diff(force, axis=0), axis=1), 0.5)
+        if len(force) > 3 and np.linalg.norm(np.ptp(force, axis=0)) > _PUSHED + 3 * jitter:
+            frozen.append(slice(first, last + 1))
+    return frozen
 
 
 def speed_scale(

@@ -76,6 +76,8 @@ def _upright(recording: Recording, gyro: np.ndarray, mount: str, axes: np.ndarra
             f"{recording.name}: up in the mount {mount} reads -g; "
             "correct --mount, or pass --negate accel if the logger reverses the sign, as iOS does"
         )
+    if evidence.level.any() and abs(evidence.up @ axes[2]) < 0.25:
+        raise InputError(f"{recording.name}: up in the mount {mount} lies level; correct --mount, or leave it out")
     if leftness < -0.7 and evidence.up @ axes[2] > 0.7:
         raise InputError(
             f"{recording.name}: in the mount {mount}, left turns would pull to the right; "

@@ -13,7 +13,7 @@ from imunet.io.results import Motion
 from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, Push, State
 from imunet.models.feed import Clock, log_chunks, mount_input
 from imunet.models.joining import INVALID, EventJoiner, StateJoiner
-from imunet.nn.framing import STEP_SECONDS, Framer
+from imunet.nn.framing import STEP_SECONDS, TICKS_PER_SECOND, Framer
 from imunet.nn.memory import Memory
 from imunet.runs import true_runs
 from imunet.vocabulary import UNKNOWN
@@ -65,12 +65,17 @@ def in_log_time(spans: list[Span], clock: Clock) -> list[Span]:
     return [span._replace(start=start, end=end) for span, (start, end) in zip(spans, times, strict=True)]
 
 
+def _stretches(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """When each run of samples without a gap begins and ends."""
+    breaks = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
+    return time[np.append(0, breaks + 1)], time[np.append(breaks, -1)]
+
+
 def cover(states: list[State], time: np.ndarray) -> list[State]:
     """Fit ordered `states` to a log's `time` (N,): no holes, from its first sample to its last, and gaps `unknown`.
 
     Steps are coarser than samples, so what they blur around a gap or an end goes to the state beside it.
     """
-    breaks = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
     starts, ends = np.array([span[:2] for span in states]).reshape(-1, 2).T
     covered: list[State] = []
 
@@ -80,7 +85,7 @@ def cover(states: list[State], time: np.ndarray) -> list[State]:
         if state.end > state.start:
             covered.append(state)
 
-    for begin, end in zip(time[np.append(0, breaks + 1)].tolist(), time[np.append(breaks, -1)].tolist(), strict=True):
+    for begin, end in zip(*(edges.tolist() for edges in _stretches(time)), strict=True):
         add(State(covered[-1].end if covered else 0.0, begin, UNKNOWN, 0.0))
         inside = states[np.searchsorted(ends, begin + STEP_SECONDS) : np.searchsorted(starts, end - STEP_SECONDS)]
         inside = inside or [State(begin, end, UNKNOWN, 0.0)]
@@ -92,9 +97,8 @@ def cover(states: list[State], time: np.ndarray) -> list[State]:
 
 def within_data(events: list[Event], time: np.ndarray) -> list[Event]:
     """Trim each event to the stretch of samples that holds its middle."""
-    breaks = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
-    begins, ends = time[np.append(0, breaks + 1)].tolist(), time[np.append(breaks, -1)].tolist()
-    stretches = np.searchsorted(time[breaks], [(event.start + event.end) / 2 for event in events]).tolist()
+    begins, ends = (edges.tolist() for edges in _stretches(time))
+    stretches = np.searchsorted(ends[:-1], [(event.start + event.end) / 2 for event in events]).tolist()
     trimmed = (
         event._replace(start=max(event.start, begins[stretch]), end=min(event.end, ends[stretch]))
         for event, stretch in zip(events, stretches, strict=True)
@@ -128,7 +132,7 @@ class StepFinder(Finder):
             within_data(in_log_time(events, clock), recording.time) if layout.tracks else None,
         )
         if "mount_matrix" in outputs:
-            steps = int(clock.model_ticks / 1e6 / STEP_SECONDS) + 1
+            steps = int(clock.model_ticks / TICKS_PER_SECOND / STEP_SECONDS) + 1
             on_time = {name: rows[_delay(name, layout) :][:steps] for name, rows in outputs.items()}
             add_motion(findings, on_time, layout, clock.log_time(np.arange(steps) * STEP_SECONDS), recording.time)
         return findings
@@ -142,9 +146,11 @@ def add_motion(findings: Findings, outputs: Outputs, layout: Layout, time: np.nd
     if known.any():
         _, end = max(true_runs(known), key=lambda run: run[1] - run[0])
         findings.mount = outputs["mount_matrix"][end - 1]
-    # Steps with samples all around them are invalid only when the device is handled.
-    around = np.searchsorted(sampled, [time - STEP_SECONDS, time + STEP_SECONDS])
-    findings.handled_seconds = float((~valid & (around[1] - around[0] > 2))[1:-1].sum() * STEP_SECONDS)
+    # Away from gaps and ends, a step is invalid only when the device is handled.
+    begins, ends = _stretches(sampled)
+    stretch = np.searchsorted(ends[:-1], time)
+    inside = (time > begins[stretch] + STEP_SECONDS) & (time < ends[stretch] - STEP_SECONDS)
+    findings.handled_seconds = float((~valid & inside).sum() * STEP_SECONDS)
     forward, left, yaw_rate = np.where(np.stack([known, known, valid]), outputs["motion"].T, np.nan)
     probs = {name: np.where(valid, outputs["state_probs"][:, i], np.nan) for i, name in enumerate(layout.states)}
     findings.motion = Motion(time, forward, left, yaw_rate, probs)

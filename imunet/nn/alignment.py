@@ -7,15 +7,12 @@ from torch import Tensor, nn
 
 from imunet.functional import running_sum
 from imunet.nn.evidence import DEGREE, ENERGIES, Evidence
-from imunet.nn.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.nn.vectors import cross_product_table, length, unit
 
 LEVELS = tuple(f"{level}_{energy}" for level in ("quiet", "moving") for energy in ENERGIES)
 SIGNALS = ("forward", "left", "pitch", "yaw", "horizontal", "known", "valid", "speed", "has_speed", *ENERGIES, *LEVELS)
 
-KEEP = 1 - STEP_SECONDS / 900  # evidence fades over a quarter of an hour
-KEEP_IN_GAP = 0.985  # and within a minute of no data, when the device may have been put back another way
 HANDLING_LEAD_STEPS = 7
 
 # Evidence for the forward axis is a squared t statistic.
@@ -55,7 +52,7 @@ class Alignment(nn.Module):
 
     def forward(self, evidence: Evidence, declared: Tensor, memory: Memory) -> Aligned:
         """`declared` is (batch, 4): forward in sensor axes or zeros, then 1 for a log in earth axes."""
-        now, weights, swings, pull, speed, valid, undisturbed = evidence
+        now, weights, swings, pull, speed, valid, undisturbed, keep = evidence
         batch = now.shape[0]
         if not self.causal:  # handling begins before it is plain
             lead = nn.functional.pad(-undisturbed.mT, (0, HANDLING_LEAD_STEPS), value=-1)
@@ -63,7 +60,7 @@ class Alignment(nn.Module):
             valid, weights, swings, pull = (part * undisturbed for part in (valid, weights, swings, pull))
         moments = (weights[..., None] * now[:, :, None]).flatten(2)
         products = (swings[..., None] * swings[:, :, None]).flatten(2)
-        keep = undisturbed * (KEEP_IN_GAP + (KEEP - KEEP_IN_GAP) * valid)
+        keep = keep * undisturbed
         totals = self._totals(torch.cat([moments, products, pull], -1), keep[..., 0], memory)[:, :, None]
         gravity, spin, _, steps, moments, products, pull = totals.split([3, 3, 8, 1, 30, 16, 3], -1)
         moments = moments.reshape(batch, -1, 2, 15) + self.priors

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from imunet.io.recording import GRAVITY
+from imunet.nn.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.nn.vectors import length, unit
 from imunet.nn.windows import BEFORE, BRIEF, EARLIER, LONG, LONG_STEPS, NOW, SHORT, TWO_BEFORE, Windows
@@ -23,6 +24,8 @@ ENERGIES = (
 )
 DEGREE = math.pi / 180
 HANDLING_HOLD_STEPS = 10
+KEEP = 1 - STEP_SECONDS / 900  # evidence fades over a quarter of an hour
+KEEP_IN_GAP = 0.8  # and within seconds, once a gap is long enough to turn the device in
 
 # Differences between windows, then two windows alone.
 _CONTRASTS = [(NOW, BEFORE), (BEFORE, TWO_BEFORE), (NOW, SHORT), (BEFORE, SHORT), (SHORT, LONG), (EARLIER, LONG)]
@@ -41,6 +44,7 @@ class Evidence(NamedTuple):
     speed: Tensor  # m/s, and whether there is one
     valid: Tensor  # 1 unless in a gap or handled
     undisturbed: Tensor  # 0 while the device is moved, and a little after
+    keep: Tensor  # the share of older evidence that still counts after this step
 
 
 def _weights(*terms: tuple[int | slice, int, float]) -> Tensor:
@@ -133,6 +137,7 @@ class EvidenceGatherer(nn.Module):
             speed=torch.cat([speed[:, :, NOW], has_speed[:, :, NOW]], -1),
             valid=valid,
             undisturbed=undisturbed,
+            keep=torch.where(windows.valid[..., SHORT, None] > 0.01, KEEP, KEEP_IN_GAP).to(up.dtype),
         )
 
     def _undisturbed(self, margins: Tensor, valid: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ class Taps(NamedTuple):
 def pick(signals: Tensor, rows: Mapping[str, int], names: Iterable[str]) -> Tensor:
     """The named rows of `signals` (batch, channels, time)."""
     wanted = [rows[name] for name in names]
-    if signals.is_cuda:  # copying an index to the device would wait for it
+    if not signals.is_cpu:  # copying an index to the device would wait for it
         return torch.stack([signals[:, row] for row in wanted], 1)
     return signals.index_select(1, torch.tensor(wanted, device=signals.device))
 

@@ -32,9 +32,10 @@ class Framer(nn.Module):
             readings, speed times the share of the frame that has it, that share, and the share that is not a gap.
         """
         readings, speed = samples.split([samples.shape[1] - 1, 1], 1)
-        finite, has_speed = readings.abs() < _MAX_READING, (speed >= 0) & (speed < _MAX_READING)
-        valid = torch.cat([finite, (dt <= MAX_STEP_SECONDS)[:, None]], 1).to(samples.dtype).amin(1, keepdim=True)
-        values = torch.cat([readings.where(finite, 0), speed.where(has_speed, 0), has_speed.to(valid.dtype), valid], 1)
+        finite = (readings.abs() < _MAX_READING).to(samples.dtype).amin(1, keepdim=True) > 0
+        has_speed, valid = (speed >= 0) & (speed < _MAX_READING), finite & (dt <= MAX_STEP_SECONDS)[:, None]
+        flags = torch.cat([has_speed, valid], 1).to(samples.dtype)
+        values = torch.cat([readings.where(finite, 0), speed.where(has_speed, 0), flags], 1)
         values = nn.functional.pad(values, (0, 1), value=1)  # adds up to the share of each frame that is filled
         width = values.shape[1]
 

@@ -64,10 +64,14 @@ class Sensor:
         speed = np.abs(_sample(path.speed, fixes - rng.uniform(0, 0.9)))
         speed = np.abs(speed + rng.normal(0, log_uniform(rng, 0.02, 0.3), len(fixes)) * np.clip(speed, 0.3, 1))
         kept = self._kept(time)
+        accel, gyro, mag, speed = (x[kept].astype(np.float32) for x in (accel, gyro, mag, speed[time.astype(int)]))
         return Recording(
             name,
             self._stamps(time)[kept],
-            *(channel[kept].astype(np.float32) for channel in (accel, gyro, mag, speed[time.astype(int)])),
+            accel,
+            gyro,
+            mag,
+            speed,
             positions=self._positions(path, body),
             mount="earth" if self.earth_axes else None,
             source={"format": "simulation"},

@@ -26,6 +26,7 @@ from imunet.runs import runs
 from imunet.train import states_paper_recipe as recipe
 from imunet.train.data import DriveData
 from imunet.train.examples import Drive, Example, LabelledLog, classes_of
+from imunet.train.ranks import mean_counts
 from imunet.train.shards import ANCHOR, Crops, Rows
 from imunet.train.targets import UNLABELLED, label_steps, positions, step_classes
 from imunet.train.task import Batch, Task
@@ -166,7 +167,7 @@ class StatesPaperTask(Task):
                 metric.update(logits.argmax(-1), classes)
                 self.log(f"{stage}/state_{name}", metric)
         total = cross_entropy(logits.flatten(0, 1), classes.flatten(), ignore_index=UNLABELLED, reduction="sum")
-        return total / (classes >= 0).sum().clamp(min=1)
+        return total / mean_counts((classes >= 0).sum())
 
     def _hidden_states(self, statistics: Tensor, valid: Tensor) -> Tensor:
         """Viterbi's path, one-hot. The nearest centre and the best path take their soft forms' gradients."""

@@ -13,7 +13,8 @@ from .measures import MODES, find
 
 SEED = 1000  # training uses 0
 HARD_CASES = (
-    "bumpy small_turns small_lane_changes hills bends roundabouts creeping reversing idling smooth_cruise".split()
+    *("bumpy", "small_turns", "small_lane_changes", "hills", "bends", "roundabouts", "creeping", "reversing"),
+    *("idling", "smooth_cruise", "winding", "swerving"),
 )
 SHOWN = ("accuracy", "event precision", "event recall", "14-class F1")
 

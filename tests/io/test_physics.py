@@ -93,11 +93,11 @@ def test_motion_settles_the_unit_of_speed(drive, extra, factor):
     np.testing.assert_allclose(recording.speed, drive.speed, rtol=1e-5)
 
 
-@pytest.mark.parametrize("factor", [0, 100])
-def test_a_speed_that_fits_nothing_is_left_out(drive, factor):
+@pytest.mark.parametrize(("factor", "cause"), [(0, "kept one value"), (100, "--speed-unit")])
+def test_a_speed_that_fits_nothing_is_left_out(drive, factor, cause):
     recording = read_log(drive.columns(speed=drive.speed * factor))
     assert recording.speed is None
-    assert "--speed-unit" in recording.notes[0]
+    assert cause in recording.notes[0]
 
 
 @pytest.mark.parametrize(("accel", "gyro"), [(-1, 1), (1, -1), (-1, -1)])

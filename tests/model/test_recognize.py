@@ -77,6 +77,30 @@ def test_without_a_turn_pedals_are_reported_only_with_a_mount_or_speed():
     assert kinds(imunet.recognize(replace(log, speed=speed))) == ["accelerate", "brake"]
 
 
+@BOTH_MODES
+def test_a_phone_turned_round_in_a_gap_does_not_swap_the_pedals(causal):
+    cruise, corner = (12, 0, 0), (5, 0, 18)
+    log = scripted(*[cruise, corner] * 12, cruise, (10, 0, 0), cruise, corner, cruise, (3, -2.5, 0), cruise)
+    for sensor in (log.accel, log.gyro):
+        sensor[log.time > 220, :2] *= -1
+    result = imunet.recognize(rows_of(log, np.abs(log.time - 220) > 3), causal=causal)
+    assert kinds(result, "accelerate", "brake") == ["brake"]
+
+
+@pytest.mark.parametrize("stuck_at", [0, 15])
+def test_a_frozen_speed_is_not_trusted(drive, stuck_at):
+    log = drive.recording
+    rows = np.c_[log.time, log.accel, log.gyro]
+    frozen = imunet.recognize(np.c_[rows, np.full(len(rows), stuck_at)])
+    assert frozen.events == imunet.recognize(rows).events
+    assert any("one value" in note for note in frozen.summary["notes"])
+
+
+def test_a_mount_that_gravity_contradicts_is_refused():
+    with pytest.raises(imunet.InputError, match="lies level"):
+        imunet.recognize(scripted((30, 0, 0)), mount="ufl")
+
+
 def test_limits_set_the_severity(drive):
     events = imunet.recognize(drive.recording, aggressive={"brake": 0.05, "turn": 1.5}).events.to_pylist()
     assert {event["severity"] for event in events if event["label"] == "brake"} == {"aggressive"}
@@ -110,8 +134,8 @@ def test_a_mirror_swaps_left_and_right(drive):
 def test_gaps_are_unknown_and_no_event_crosses_them(drive, causal, pause):
     turn = next(label for label in drive.labels if label.label.endswith("turn") and label.start > 60)
     log = drive.recording
-    log = rows_of(log, (np.abs(log.time - (turn.start + turn.end) / 2) > 0.4) & (np.abs(log.time - 250) > 6))
-    log.time[log.time > 250] += pause
+    log = rows_of(log, (np.abs(log.time - (turn.start + turn.end) / 2) > 0.4) & (np.abs(log.time - 40) > 6))
+    log.time[log.time > 40] += pause
     result = imunet.recognize(log, causal=causal)
     states = result.states.to_pylist()
     assert [0, *(state["end"] for state in states)] == [*(state["start"] for state in states), round(log.time[-1], 6)]
@@ -119,7 +143,8 @@ def test_gaps_are_unknown_and_no_event_crosses_them(drive, causal, pause):
     np.testing.assert_allclose([(s["start"], s["end"]) for s in states if s["label"] == "unknown"], gaps, atol=1e-5)
     for event in result.events.to_pylist():
         assert all(event["end"] <= start + 1e-5 or event["start"] >= end - 1e-5 for start, end in gaps)
-    assert result.events["end"][-1].as_py() > 250 + pause
+    assert result.summary["quality"]["handled_seconds"] == 0
+    assert result.events["end"][-1].as_py() > 200 + pause
 
 
 @BOTH_MODES

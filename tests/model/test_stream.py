@@ -74,6 +74,14 @@ def test_bad_pushes_are_refused():
         stream.push([0, 1], np.zeros((2, 2)), np.zeros((2, 3)))
     with pytest.raises(imunet.InputError, match="finite"):
         stream.push(np.nan, [0, 0, 9.8], [0, 0, 0])
+    stream.push([5, 5.1], np.ones((2, 3)), np.ones((2, 3)))
+    for wild in (-3600, 1e6):
+        with pytest.raises(imunet.InputError, match="time jumps"):
+            stream.push(wild, [0, 0, 9.8], [0, 0, 0])
+    with pytest.raises(imunet.InputError, match="must be in seconds"):
+        stream.push(20 * np.arange(1, 100), np.ones((99, 3)), np.ones((99, 3)))
+    with pytest.raises(imunet.InputError, match="a speed for each"):
+        stream.push([5.2, 5.3], np.ones((2, 3)), np.ones((2, 3)), [1, 2, 3])
     stream.finish()
     with pytest.raises(imunet.InputError, match="finished"):
         stream.push(0, [0, 0, 9.8], [0, 0, 0])

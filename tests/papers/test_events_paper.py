@@ -165,7 +165,7 @@ def test_the_exported_file_finds_the_same_events(model_file, model, drive, tmp_p
 @pytest.fixture(scope="module")
 def own_logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
-    for seed in range(3):
+    for seed in range(8):
         made = simulate_drive(400, seed, PLAIN)
         turns = [Label(*label[:2], OWN_NAMES[label.label]) for label in made.labels if label.label in OWN_NAMES]
         write_log(folder / f"trip{seed}.parquet", replace(made.recording, mag=None))

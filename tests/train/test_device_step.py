@@ -77,7 +77,7 @@ def test_a_step_reads_nothing_back_and_its_operators_do_not_depend_on_the_length
             step()
         assert not [name for name in operators.names if any(word in name for word in WAITING)]
         assert not operators.from_host
-        assert uploads.callers <= {"filter_bank.py:pick"}  # which has another way for CUDA
+        assert not uploads.callers
         seen.append([name for name in operators.names if "slice" not in name and "alias" not in name])
     assert seen[0] == seen[1]
     assert "imunet.kalman_backward.default" in seen[0]

@@ -16,7 +16,7 @@ FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, free of the GIL, and cache on disk wherever numba finds a writable folder."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": FAST_MATH} | options
+    options = {"nogil": True, "error_model": "numpy", "fastmath": FAST_MATH, **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
