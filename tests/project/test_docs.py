@@ -32,6 +32,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert main(["simulate", "--hours", "0.2", "--minutes", "4", "--scenario", "town", "--out", "drives"]) == 0
     namespace = {}
     for language, block in blocks(page):
+        if language == "yaml" and (named := re.match(r"# (\w+\.yaml)\n", block)):
+            Path(named[1]).write_text(block, encoding="utf-8")
         if language == "python":
             exec(compile(block, str(page), "exec"), namespace)
         for program, *arguments in commands(block) if language == "sh" else []:

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -51,16 +49,6 @@ def build_result(states=STATES, events=EVENTS, seconds=600.0, motion=True, **sum
 def make_result():
     """Builds a result from rows, so that these tests do not depend on what a model finds."""
     return build_result
-
-
-@pytest.fixture(scope="session")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

@@ -46,7 +46,8 @@ def test_own_events_are_found_in_an_unseen_car(fitted, tmp_path, mode):
 
 def test_own_states_are_learnt_from_scratch(project):
     names = {"stationary": "arrêt"} | dict.fromkeys(("straight", "turning", "lane_change"), "en route")
-    assert project.add([0, 1, 2, 4], names).run("fit", *project.tiny, "--data.val_share=0") == 0
+    options = "--data.val_share=0", "--data.min_batches=60", "--trainer.limit_train_batches=60"
+    assert project.add([0, 1, 2, 4], names).run("fit", *project.tiny, *options) == 0
     drive = project.drive(3)
     times = np.arange(1.0, 419)
     resting = [any(x.label == "stationary" and x.start <= time < x.end for x in drive.labels) for time in times]

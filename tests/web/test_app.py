@@ -1,7 +1,6 @@
 """The web app in Chromium, at a phone's size."""
 
 import math
-import shutil
 
 import numpy as np
 import pytest
@@ -9,8 +8,7 @@ import pytest
 from imunet import load_model
 from imunet.report.pages import STATE_COLOURS
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
+expect = pytest.importorskip("playwright.sync_api").expect
 
 PATIENCE_MS = 120_000
 PHONE = {"viewport": {"width": 390, "height": 844}, "device_scale_factor": 2, "is_mobile": True, "has_touch": True}
@@ -40,13 +38,6 @@ COLOURS_IN_PLOT = """() => {
     const pixels = new Uint32Array(plot.getContext("2d").getImageData(0, 0, width, height).data.buffer);
     return [...new Set(pixels)];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path or pytest.skip("needs Chromium on PATH"))
 
 
 @pytest.fixture(scope="module")
