@@ -14,13 +14,13 @@ import torch
 from imunet.errors import InputError
 from imunet.io import ReadOptions, Recording, read_log, require_motion
 from imunet.io.recording import MAX_STEP_SECONDS
-from imunet.io.results import Result
+from imunet.io.results.result import Result
 from imunet.models.base import Event, Finder, Findings, State
 from imunet.models.files import read_model
-from imunet.report.score import trip_score
+from imunet.scoring.trip import trip_score
 from imunet.vocabulary import aggressive_limits, check_mount, mount_letters
 
-_TEXT_COLUMNS = ("label", "severity")
+_TEXT_COLUMNS = ("label", "severity", "reason")
 _DECIMALS = {"start": 6, "end": 6, "confidence": 4, "peak_g": 4, "heading_change_deg": 1}
 
 

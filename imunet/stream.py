@@ -12,7 +12,7 @@ from imunet.io.recording import MAX_STEP_SECONDS
 from imunet.models.base import Event, Finder, State
 from imunet.models.feed import Clock, bounded_slices, sample_rows
 from imunet.models.stepwise import Joiner, StepFinder, in_log_time, tail_seconds
-from imunet.nn.framing import TICKS_PER_SECOND
+from imunet.nn.frontend.framing import TICKS_PER_SECOND
 from imunet.recognition import load_model
 from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount
 

@@ -10,6 +10,7 @@ from imunet.errors import InputError
 
 STATES = ("stationary", "straight", "lane_change", "turning")
 UNKNOWN = "unknown"
+REASONS = ("gap", "handled", "no_vehicle", "sensor")  # why time is unknown
 NONE = "none"
 TRACKS = {
     "lateral": ("left_turn", "right_turn", "u_turn", "left_lane_change", "right_lane_change"),

@@ -19,8 +19,8 @@ from imunet.cli.severity import add_aggressive_option
 from imunet.cli.summary import long_summary, short_summary
 from imunet.errors import InputError
 from imunet.io import Recording, find_logs, read_log
-from imunet.io.folders import claim_folder
-from imunet.io.results import Result, write_result
+from imunet.io.results.folders import claim_folder
+from imunet.io.results.result import Result, write_result
 from imunet.report.fleet import has_fleet, is_fleet_file, write_fleet
 from imunet.report.wording import counted
 from imunet.vocabulary import check_mount

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from imunet.io.results import REPORT_FILE, Result
+from imunet.io.results.result import REPORT_FILE, Result
 from imunet.report.wording import counted, duration, mount_in_words, quality_in_words
 
 MAX_NOTES = 6

@@ -20,7 +20,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 import imunet
 from imunet.errors import InputError
 from imunet.train import checkpoints
-from imunet.train.data import DriveData
+from imunet.train.data.module import DriveData
 from imunet.train.task import Task
 
 TRAINER_DEFAULTS = {

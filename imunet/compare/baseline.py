@@ -11,16 +11,18 @@ from torch import Tensor
 
 from imunet.errors import InputError
 from imunet.models.base import Finder
-from imunet.models.recognizer import Recognizer
+from imunet.models.recognizer.model import Recognizer
 from imunet.nn.memory import Memory
 from imunet.nn.track_head import TrackHead
-from imunet.train.data import DriveData
-from imunet.train.examples import Drive
-from imunet.train.recognizer import RecognizerTask
+from imunet.train.data.examples import DriveSource
+from imunet.train.data.module import DriveData
+from imunet.train.recognizer.task import RecognizerTask
 
 
 @torch.no_grad()
-def with_classifier(source: Finder, classifier: Pipeline, drives: Sequence[Drive], causal: bool, rows: int) -> Finder:
+def with_classifier(
+    source: Finder, classifier: Pipeline, drives: Sequence[DriveSource], causal: bool, rows: int
+) -> Finder:
     """`source` with a classifier, fitted on about `rows` steps of `drives`, in place of each SVM and HMM of one mode.
 
     The alignment, the trained Kalman filter, the features and the joining of steps into events stay as they are.

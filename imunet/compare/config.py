@@ -23,8 +23,8 @@ from imunet.errors import InputError
 # Each is a function of a `Report`, called `report`, and of its own settings.
 KINDS = {
     "models": ("imunet.compare.models", "compare_models"),
-    "segments": ("imunet.compare.segments", "compare_segments"),
-    "states_paper": ("imunet.compare.states_paper", "run_experiments"),
+    "segments": ("imunet.compare.segments.experiment", "compare_segments"),
+    "states_paper": ("imunet.compare.states_paper.experiments", "run_experiments"),
 }
 
 

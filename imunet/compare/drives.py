@@ -11,7 +11,8 @@ import numpy as np
 from imunet.compare.folds import Fold, group_folds
 from imunet.errors import InputError
 from imunet.io.find import log_name
-from imunet.train.examples import Drive, LabelledLog, labelled_logs, simulated_drives
+from imunet.train.data.examples import DriveSource, LabelledLog, labelled_logs
+from imunet.train.data.simulated import simulated_drives
 from imunet.vocabulary import check_mount
 
 # `DriveData` makes its three splits from the streams 0 to 2, so no model from `imunet fit` has met these cars.
@@ -21,7 +22,7 @@ TRAIN_STREAM, TEST_STREAM = 3, 4
 class Pool(NamedTuple):
     """Drives, the group of each, and the folds over them. A drive is tested in one fold at most."""
 
-    drives: Sequence[Drive]
+    drives: Sequence[DriveSource]
     groups: list[str]
     folds: list[Fold]
 
@@ -76,7 +77,7 @@ class Drives:
         if bool(self.logs) == (self.test_hours > 0):
             raise InputError("set either data.logs or data.test_hours, to have something to test on")
         train = simulated_drives(self.train_hours, (self.seed, TRAIN_STREAM), self.scenario)
-        tested: Sequence[Drive]
+        tested: Sequence[DriveSource]
         if self.logs:
             tested, groups = self.labelled()
             folds = group_folds(groups, self.folds, self.seed)

@@ -15,8 +15,9 @@ from imunet.compare.config import read_yaml
 from imunet.errors import InputError
 from imunet.models.base import Model
 from imunet.models.files import read_model
-from imunet.train.data import DriveData
-from imunet.train.examples import Drive, LabelledLog, simulated_drives
+from imunet.train.data.examples import DriveSource, LabelledLog
+from imunet.train.data.module import DriveData
+from imunet.train.data.simulated import simulated_drives
 from imunet.train.task import Task
 
 # A fold must leave the logs and checkpoints of the config's own runs alone.
@@ -47,7 +48,7 @@ class Training:
         """The config's task, not yet set up."""
         return self._parser.instantiate_classes(Namespace(model=self._settings.model), instantiate_groups=False).model
 
-    def fit(self, drives: Sequence[Drive], output: Path, cache: Path) -> Model:
+    def fit(self, drives: Sequence[DriveSource], output: Path, cache: Path) -> Model:
         """Train on `drives`, in place of the config's own. The model is also saved as `output`."""
         if not drives:
             raise InputError("there is nothing to train on; set data.train_hours")
@@ -68,7 +69,7 @@ class Training:
         return read_model(output)
 
 
-def _splits(data: DriveData, drives: Sequence[Drive]) -> dict[str, Sequence[Drive]]:
+def _splits(data: DriveData, drives: Sequence[DriveSource]) -> dict[str, Sequence[DriveSource]]:
     """Validation comes from the fold's own training logs, or from fresh simulation; never from its test."""
     logs = [drive for drive in drives if isinstance(drive, LabelledLog)]
     if not logs:

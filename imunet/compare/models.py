@@ -14,14 +14,14 @@ from imunet.compare.baseline import with_classifier
 from imunet.compare.classifiers import make_classifier
 from imunet.compare.drives import Drives
 from imunet.compare.fitting import Training
-from imunet.compare.metrics import ratio
 from imunet.compare.report import Report
 from imunet.compare.scoring import Tally
 from imunet.compare.tables import report_confusion, report_figures
 from imunet.errors import InputError
 from imunet.models.base import Finder
 from imunet.recognition import load_model
-from imunet.train.examples import Drive
+from imunet.scoring.metrics import ratio
+from imunet.train.data.examples import DriveSource
 from imunet.train.task import SHIPPED
 from imunet.vocabulary import aggressive_limits
 
@@ -74,7 +74,7 @@ class _Contestant:
         file = None if entry.file == SHIPPED else entry.file
         self.source = Training(entry.config, entry.changes) if entry.config else load_model(file)
 
-    def finder(self, drives: Sequence[Drive], output: Path, cache: Path, trained: dict[str, Finder]) -> Finder:
+    def finder(self, drives: Sequence[DriveSource], output: Path, cache: Path, trained: dict[str, Finder]) -> Finder:
         """The model for a fold. Entries with the same training, such as its two modes, share it through `trained`."""
         entry, finder = self.entry, self.source
         if isinstance(finder, Training):

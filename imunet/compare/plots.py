@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from plotly.colors import DEFAULT_PLOTLY_COLORS as COLOURS
 from plotly.subplots import make_subplots
 
-from imunet.compare.metrics import Estimate, ratio
+from imunet.scoring.metrics import Estimate, ratio
 
 Scores = Mapping[str, Mapping[str, Estimate]]  # by model, then by figure
 Line = tuple[np.ndarray, np.ndarray]  # x, y

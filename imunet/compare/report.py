@@ -15,10 +15,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from imunet.compare.metrics import Estimate
 from imunet.compare.plots import Scores, confusion_plot, score_plot
 from imunet.io.atomic import atomic_path
 from imunet.io.spreadsheet import csv_text
+from imunet.scoring.metrics import Estimate
 
 Cell = str | int | float | Estimate | None
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from imunet.compare.metrics import Estimate, bootstrap, confusion_scores, macro_scores, ratio
 from imunet.io import Label
 from imunet.io.recording import MAX_STEP_SECONDS
 from imunet.models.base import Event, Findings, State
+from imunet.scoring.metrics import Estimate, bootstrap, confusion_scores, macro_scores, ratio
 from imunet.vocabulary import NONE, TRACKS, UNKNOWN, track_of
 
 MIN_OVERLAP = 0.2  # of the union, for an event to match a label

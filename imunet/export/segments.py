@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from imunet.export import CONTRACT_VERSION
-from imunet.models.events_paper import EventsPaper, SegmentFinder
+from imunet.models.events_paper.model import EventsPaper, SegmentFinder
+from imunet.models.events_paper.segmenter import Segmenter, cut
 from imunet.models.feed import Clock
-from imunet.models.segmenter import Segmenter, cut
 from imunet.nn.adaptive_window import MAX_STEPS, MIN_STEPS, Spans
-from imunet.nn.framing import FRAME_RATE
+from imunet.nn.frontend.framing import FRAME_RATE
 from imunet.nn.segment_features import AXES
 
 if TYPE_CHECKING:

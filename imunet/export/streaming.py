@@ -13,7 +13,7 @@ from imunet.export import CONTRACT_VERSION
 from imunet.export.graph import to_onnx
 from imunet.models.joining import MIN_EVENT_STEPS
 from imunet.models.stepwise import StepModel
-from imunet.nn.framing import FRAME_RATE, MAX_GAP_SECONDS, STEP_SECONDS
+from imunet.nn.frontend.framing import FRAME_RATE, MAX_GAP_SECONDS, STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.vocabulary import U_TURN_DEGREES, limit_for
 

@@ -15,7 +15,7 @@ from imunet.export.segments import segment_difference, segment_graph
 from imunet.export.streaming import streaming_graph
 from imunet.io.atomic import atomic_path
 from imunet.models.base import Model
-from imunet.models.events_paper import EventsPaper
+from imunet.models.events_paper.model import EventsPaper
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.stepwise import StepFinder, StepModel
 from imunet.simulate import SCENARIOS, simulate_drive

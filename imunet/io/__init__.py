@@ -5,7 +5,7 @@ from imunet.io.labels import Label, read_labels, write_labels
 from imunet.io.options import ReadOptions
 from imunet.io.read import read_log
 from imunet.io.recording import Recording
-from imunet.io.requirements import require_motion
+from imunet.io.signals.requirements import require_motion
 from imunet.io.write import write_log
 
 __all__ = [

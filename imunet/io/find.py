@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from imunet.errors import InputError
-from imunet.io.files import DAMAGE, File, is_hidden, split_name
 from imunet.io.labels import is_label_file
-from imunet.io.layouts import is_logger_folder, quantities_in
+from imunet.io.tables.files import DAMAGE, File, is_hidden, split_name
+from imunet.io.tables.layouts import is_logger_folder, quantities_in
 
 _LABELS = "labels?|ground[ _-]?truth|annotations?"
 _COMPANION = re.compile(

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
-from imunet.io.cells import NUMBER, decimal_mark
-from imunet.io.files import DAMAGE, File
-from imunet.io.formats import is_workbook, workbook_files
 from imunet.io.spreadsheet import FORMULA_STARTS, csv_text
-from imunet.io.text import find_header, is_data, split_line
+from imunet.io.tables.cells import NUMBER, decimal_mark
+from imunet.io.tables.files import DAMAGE, File
+from imunet.io.tables.formats import is_workbook, workbook_files
+from imunet.io.tables.text import find_header, is_data, split_line
 from imunet.io.units import UNITS, find_unit, letters
 from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN
 

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from imunet.errors import InputError
-from imunet.io.assemble import assemble
-from imunet.io.files import DAMAGE, File, zip_files
 from imunet.io.find import log_name
-from imunet.io.formats import ZIP_MAGIC, is_workbook, memory_sheet
-from imunet.io.layouts import Layout, file_layout, files_layout, folder_layout
 from imunet.io.options import ReadOptions
 from imunet.io.recording import Recording
+from imunet.io.signals.assemble import assemble
+from imunet.io.tables.files import DAMAGE, File, zip_files
+from imunet.io.tables.formats import ZIP_MAGIC, is_workbook, memory_sheet
+from imunet.io.tables.layouts import Layout, file_layout, files_layout, folder_layout
 
 
 def read_log(log: Any, options: ReadOptions | None = None) -> Recording:

@@ -7,8 +7,8 @@ import pyarrow.csv
 
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
-from imunet.io.cells import to_arrow
 from imunet.io.recording import Recording
+from imunet.io.tables.cells import to_arrow
 
 
 def write_log(path: str | Path, recording: Recording) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from imunet.io.recording import Recording
-from imunet.io.results import Motion
+from imunet.io.results.result import Motion
 
 Outputs = dict[str, np.ndarray]
 # (samples (N, 7), dt (N,)) to the outputs of the steps that they finish; it keeps its own state between calls.
@@ -22,6 +22,7 @@ class State(NamedTuple):
     end: float
     label: str
     confidence: float
+    reason: str = ""  # for `unknown`: one of `vocabulary.REASONS`
 
 
 class Event(NamedTuple):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from imunet.io.recording import Recording
-from imunet.nn.framing import MAX_GAP_SECONDS, TICKS_PER_SECOND
+from imunet.nn.frontend.framing import MAX_GAP_SECONDS, TICKS_PER_SECOND
 from imunet.vocabulary import mount_matrix
 
 CHUNK_SECONDS = 600  # of model time in one call, which bounds memory

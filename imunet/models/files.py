@@ -15,9 +15,9 @@ from imunet.models.base import Model
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("default.safetensors")
 KINDS = {
-    "recognizer": ("imunet.models.recognizer", "Recognizer"),
-    "events_paper": ("imunet.models.events_paper", "EventsPaper"),
-    "states_paper": ("imunet.models.states_paper", "StatesPaper"),
+    "recognizer": ("imunet.models.recognizer.model", "Recognizer"),
+    "events_paper": ("imunet.models.events_paper.model", "EventsPaper"),
+    "states_paper": ("imunet.models.states_paper.model", "StatesPaper"),
 }
 
 

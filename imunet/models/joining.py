@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imunet.models.base import Event, State
-from imunet.nn.framing import STEP_SECONDS
+from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.runs import runs
 from imunet.vocabulary import NONE, U_TURN_DEGREES, UNKNOWN, severity
 

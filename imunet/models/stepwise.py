@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from imunet.io.recording import MAX_STEP_SECONDS, Recording
-from imunet.io.results import Motion
+from imunet.io.results.result import Motion
 from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, Push, State
 from imunet.models.feed import Clock, log_chunks, mount_input
 from imunet.models.joining import INVALID, EventJoiner, StateJoiner
-from imunet.nn.framing import STEP_SECONDS, TICKS_PER_SECOND, Framer
+from imunet.nn.frontend.framing import STEP_SECONDS, TICKS_PER_SECOND, Framer
 from imunet.nn.memory import Memory
 from imunet.runs import true_runs
 from imunet.vocabulary import UNKNOWN

@@ -3,6 +3,6 @@
 from imunet.nn.emissions import CategoricalEmissions, GaussianEmissions
 from imunet.nn.hmm import HMM, HMMStatistics
 from imunet.nn.kalman import KalmanFilter
-from imunet.nn.svm import KernelSVM
+from imunet.nn.svm.module import KernelSVM
 
 __all__ = ["HMM", "CategoricalEmissions", "GaussianEmissions", "HMMStatistics", "KalmanFilter", "KernelSVM"]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from imunet.nn.framing import FRAMES_PER_STEP
+from imunet.nn.frontend.framing import FRAMES_PER_STEP
 from imunet.runs import runs
 
 MIN_STEPS, MAX_STEPS = 5, 75  # basic windows in a segment: 1 to 15 s

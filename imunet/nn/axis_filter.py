@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from imunet.errors import InputError
-from imunet.nn.framing import FRAME_RATE
+from imunet.nn.frontend.framing import FRAME_RATE
 from imunet.nn.kalman import KalmanFilter
 
 FILTERS = ("kalman", "low_pass", "none")

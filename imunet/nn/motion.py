@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from imunet.functional import kalman_filter, kalman_smooth
 from imunet.io.recording import GRAVITY
-from imunet.nn.alignment import LEVELS
 from imunet.nn.filter_bank import pick
-from imunet.nn.framing import STEP_SECONDS
+from imunet.nn.frontend.alignment import LEVELS
+from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.kalman import KalmanFilter
 from imunet.nn.memory import Memory
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from imunet.nn.framing import FRAME_RATE
+from imunet.nn.frontend.framing import FRAME_RATE
 
 AXES = ("ax", "ay", "az", "wx", "wy", "wz", "mx", "my", "mz")
 INERTIAL_AXES = AXES[:6]

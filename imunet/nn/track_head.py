@@ -10,7 +10,7 @@ from imunet.functional import viterbi
 from imunet.nn.filter_bank import FilterBank, Taps, pick
 from imunet.nn.hmm import HMM
 from imunet.nn.memory import Memory
-from imunet.nn.svm import KernelSVM
+from imunet.nn.svm.module import KernelSVM
 
 CHUNK_STEPS = 4096  # keeps the features of a long log in cache, and their memory bounded
 SWITCH_ODDS = 0.3  # how readily the decoded path leaves a class

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool1d, conv1d, max_pool2d
 
-from imunet.nn.evidence import DEGREE
+from imunet.nn.frontend.evidence import DEGREE
 from imunet.nn.memory import Memory
 
 FEATURES_PER_WINDOW = 6 * 4 + 3

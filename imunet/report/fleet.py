@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from imunet.io.atomic import atomic_path
-from imunet.io.folders import log_identity, owner
-from imunet.io.results import REPORT_FILE, SUMMARY_FILE
+from imunet.io.results.folders import log_identity, owner
+from imunet.io.results.result import REPORT_FILE, SUMMARY_FILE
 from imunet.io.spreadsheet import csv_text
 
 HARSH_COLUMNS = {

@@ -8,8 +8,9 @@ from urllib.parse import quote
 import jinja2
 
 from imunet.io.recording import Recording
-from imunet.io.results import REPORT_FILE, Result, plain_data, rounded_columns
-from imunet.report import score, signals, wording
+from imunet.io.results.result import REPORT_FILE, Result, plain_data, rounded_columns
+from imunet.report import signals, wording
+from imunet.scoring import trip as score
 from imunet.vocabulary import STATES, TRACKS, UNKNOWN
 
 STATE_COLOURS = dict(zip((*STATES, UNKNOWN), ("#5b93e0", "#94d1b8", "#b07be6", "#f59e1b", "#858d98"), strict=True))

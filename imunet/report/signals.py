@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
-from imunet.io.results import Motion
+from imunet.io.results.result import Motion
 
 MAX_POINTS = 360_000  # a line: two hours at 50 Hz keep every sample
 MAX_FIXES = 40_000

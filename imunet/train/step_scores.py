@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from torch import Tensor, nn
 from torchmetrics.classification import MulticlassConfusionMatrix
 
-from imunet.train.targets import UNLABELLED
+from imunet.train.data.targets import UNLABELLED
 
 Modes = Mapping[str, Mapping[str, Sequence[str]]]  # mode: track: classes
 

@@ -17,19 +17,19 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
 from imunet.errors import InputError
-from imunet.io.folders import claim_folder
-from imunet.io.results import write_result
+from imunet.io.results.folders import claim_folder
+from imunet.io.results.result import write_result
 from imunet.models.base import Model
 from imunet.models.files import read_model
 from imunet.recognition import recognize
 from imunet.report.fleet import write_fleet
 from imunet.report.wording import counted
 from imunet.train.checkpoints import OURS, replace_model
-from imunet.train.data import DriveData, Split
-from imunet.train.examples import Example
+from imunet.train.data.examples import Example
+from imunet.train.data.module import DriveData, Split
+from imunet.train.data.shards import Crops, PreparedRows
 from imunet.train.optimizer import Soap
 from imunet.train.ranks import gathered
-from imunet.train.shards import Crops, Rows
 
 Batch = dict[str, Tensor]
 SHIPPED = "default"
@@ -77,7 +77,7 @@ class Task(LightningModule, ABC):
         """Set `self.model` to a trained one, in order to score or run it."""
 
     @abstractmethod
-    def prepare(self, example: Example) -> Rows:
+    def prepare(self, example: Example) -> PreparedRows:
         """The rows to train on. They may depend on `recipe()`, but on no weight that training changes."""
 
     @abstractmethod

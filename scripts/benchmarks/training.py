@@ -16,12 +16,12 @@ import torch
 from benchmarks.harness import Case
 from imunet.io import write_labels, write_log
 from imunet.models.files import read_model
-from imunet.nn.framing import STEP_SECONDS
+from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.simulate import simulate_drive
-from imunet.train.data import DriveData
-from imunet.train.examples import SimulatedDrive
+from imunet.train.data.module import DriveData
+from imunet.train.data.simulated import SimulatedDrive
 from imunet.train.optimizer import Soap
-from imunet.train.recognizer import RecognizerTask
+from imunet.train.recognizer.task import RecognizerTask
 
 GPU_TARGET = 100 * 3600  # seconds of driving a second
 BATCHES = {"targets": (12, 512), "sweeps": (1, 64, 2048)}

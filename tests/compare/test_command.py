@@ -16,8 +16,8 @@ from imunet.compare.fitting import Training
 from imunet.io import read_labels, write_labels, write_log
 from imunet.models.base import Findings, State
 from imunet.simulate import SCENARIOS, simulate_drive
-from imunet.train import states_paper_recipe
-from imunet.train.data import DriveData
+from imunet.train.data.module import DriveData
+from imunet.train.states_paper import recipe as states_paper_recipe
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 PAPER = str(CONFIGS / "states_paper.yaml")

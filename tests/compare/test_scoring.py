@@ -6,11 +6,11 @@ from sklearn import metrics as sk
 
 from imunet.compare import scoring
 from imunet.compare.folds import group_folds
-from imunet.compare.metrics import classification_scores
 from imunet.errors import InputError
 from imunet.io import Label
 from imunet.models.base import Event, Findings, State
 from imunet.runs import runs
+from imunet.scoring.metrics import classification_scores
 
 TIME = np.arange(5001) / 50
 

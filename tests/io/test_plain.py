@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 from imunet.errors import InputError
-from imunet.io import ReadOptions, Recording, read_log, require_motion, text, write_log
+from imunet.io import ReadOptions, Recording, read_log, require_motion, write_log
+from imunet.io.tables import text
 
 
 def each_line(change):

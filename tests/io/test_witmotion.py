@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from imunet.errors import InputError
-from imunet.io import ReadOptions, read_log, witmotion
+from imunet.io import ReadOptions, read_log
+from imunet.io.tables import witmotion
 
 G = 9.80665
 LAYOUTS = ["frames", "packets", "packets without time"]

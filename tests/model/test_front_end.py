@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from imunet.models.feed import Clock, log_chunks, mount_input
-from imunet.nn.alignment import SIGNALS
 from imunet.nn.filter_bank import FilterBank, Taps
-from imunet.nn.framing import Framer
+from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.framing import Framer
 from imunet.nn.memory import Memory
 from imunet.simulate import SCENARIOS, simulate_drive
 

@@ -11,9 +11,9 @@ import torch
 import yaml
 
 from imunet.compare.config import run_config
-from imunet.compare.segments import AEON_PYTHON, Trial
-from imunet.compare.segments_classifiers import PAPERS_CLASSIFIERS, BayesianNetwork, RBFNetwork
-from imunet.compare.segments_data import Segments
+from imunet.compare.segments.classifiers import PAPERS_CLASSIFIERS, BayesianNetwork, RBFNetwork
+from imunet.compare.segments.data import Segments
+from imunet.compare.segments.experiment import AEON_PYTHON, Trial
 from imunet.errors import InputError
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -10,7 +10,7 @@ from imunet.nn import axis_filter
 from imunet.nn.adaptive_window import AdaptiveWindow, Spans, gather_segments
 from imunet.nn.axis_filter import AxisFilter
 from imunet.nn.segment_features import AXES, FeatureScaler, SegmentFeatures
-from imunet.train.events_paper_targets import Truth
+from imunet.train.events_paper.targets import Truth
 
 
 def one_feature(name, segment):

@@ -13,14 +13,14 @@ from imunet.cli.main import main
 from imunet.compare.scoring import figures, tally
 from imunet.errors import InputError
 from imunet.io import Label, write_labels, write_log
+from imunet.models.events_paper.segmenter import cut
 from imunet.models.feed import Clock
 from imunet.models.files import read_model
-from imunet.models.segmenter import cut
 from imunet.nn.adaptive_window import Spans
 from imunet.simulate import SCENARIOS, simulate_drive
-from imunet.train.data import DriveData
-from imunet.train.events_paper import CLASSIC_SHARDS, EventsPaperTask, _classic_shards
-from imunet.train.examples import Example
+from imunet.train.data.examples import Example
+from imunet.train.data.module import DriveData
+from imunet.train.events_paper.task import CLASSIC_SHARDS, EventsPaperTask, _classic_shards
 from imunet.vocabulary import AGGRESSIVE_G
 
 CONFIG = Path(__file__).parents[2] / "configs" / "events_paper.yaml"

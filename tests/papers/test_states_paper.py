@@ -14,17 +14,17 @@ from imunet.compare import scoring
 from imunet.errors import InputError
 from imunet.export.writer import export_model
 from imunet.io import Label, write_labels, write_log
-from imunet.models import states_paper
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.files import read_model
-from imunet.models.states_paper import StatesPaper
+from imunet.models.states_paper import model as states_paper
+from imunet.models.states_paper.model import StatesPaper
 from imunet.nn.memory import Memory
 from imunet.nn.window_statistics import WindowStatistics, path_statistics
 from imunet.simulate import SCENARIOS, simulate_drive
-from imunet.train import states_paper_recipe as recipe
-from imunet.train.data import DriveData
-from imunet.train.examples import Example
-from imunet.train.states_paper import StatesPaperTask, hidden_labels
+from imunet.train.data.examples import Example
+from imunet.train.data.module import DriveData
+from imunet.train.states_paper import recipe
+from imunet.train.states_paper.task import StatesPaperTask, hidden_labels
 
 CONFIG = Path(__file__).parents[2] / "configs" / "states_paper.yaml"
 TOWN = replace(SCENARIOS["town"], rates=(50,), poor_sensor=0, yaw_only=0, roughness=(0.2, 0.3))

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LAYERS = [
     {"errors", "runs", "vocabulary"},
     {"io"},
-    {"simulate", "ops"},
+    {"simulate", "ops", "scoring"},
     {"functional"},
     {"nn"},
     {"models", "report"},

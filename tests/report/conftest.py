@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from imunet.io.results import Motion, Result
-from imunet.report.score import trip_score
+from imunet.io.results.result import Motion, Result
+from imunet.scoring.trip import trip_score
 
 STATE_FIELDS = ("start", "end", "label", "confidence")
 EVENT_FIELDS = ("start", "end", "label", "severity", "confidence", "peak_g", "heading_change_deg")

@@ -8,8 +8,8 @@ import pytest
 
 from imunet.io import read_labels
 from imunet.io.atomic import atomic_path
-from imunet.io.folders import claim_folder, owner
-from imunet.io.results import write_result
+from imunet.io.results.folders import claim_folder, owner
+from imunet.io.results.result import write_result
 from imunet.report.fleet import write_fleet
 
 

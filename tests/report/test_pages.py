@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from imunet.io import Recording
-from imunet.io.folders import claim_folder
 from imunet.io.recording import GRAVITY
-from imunet.io.results import write_result
+from imunet.io.results.folders import claim_folder
+from imunet.io.results.result import write_result
 from imunet.report.fleet import write_fleet
 from imunet.report.pages import STATE_COLOURS, trip_page
 from imunet.report.signals import thin

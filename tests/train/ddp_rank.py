@@ -11,7 +11,7 @@ from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from imunet.cli.main import main
 from imunet.train import task as task_module
-from imunet.train.recognizer import RecognizerTask
+from imunet.train.recognizer.task import RecognizerTask
 
 TIMEOUT_SECONDS = 4
 

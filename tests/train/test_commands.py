@@ -13,7 +13,7 @@ import yaml
 from imunet.errors import InputError
 from imunet.models.files import read_model
 from imunet.train.checkpoints import CheckpointFiles, newest_checkpoint, read_checkpoint
-from imunet.train.recognizer import RecognizerTask
+from imunet.train.recognizer.task import RecognizerTask
 from imunet.train.task import Task
 
 THREE_EPOCHS = ["--trainer.max_epochs=3", "--trainer.limit_val_batches=1", "--model.crop_seconds=40"]

@@ -9,10 +9,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from imunet.models.files import read_model
-from imunet.train.data import DriveData
-from imunet.train.examples import SimulatedDrive
+from imunet.train.data.module import DriveData
+from imunet.train.data.simulated import SimulatedDrive
 from imunet.train.optimizer import Soap
-from imunet.train.recognizer import RecognizerTask
+from imunet.train.recognizer.task import RecognizerTask
 
 # These run on the meta device, but on CUDA read a status or a size back.
 WAITING = ("linalg_eig", "linalg_svd", "linalg_check_errors", "nonzero", "masked_select", "unique", "bincount")

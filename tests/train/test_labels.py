@@ -6,10 +6,10 @@ import pytest
 
 from imunet.errors import InputError
 from imunet.io import Label, write_labels
-from imunet.train.data import DriveData, Reading
-from imunet.train.examples import classes_of, labelled_logs
-from imunet.train.label_files import LabelFinder, PackedLabels
-from imunet.train.tracks import Placer
+from imunet.train.data.examples import classes_of, labelled_logs
+from imunet.train.data.label_files import LabelFinder, PackedLabels
+from imunet.train.data.module import DriveData, Reading
+from imunet.train.data.tracks import Placer
 
 
 def tracks(*rows, homes=None):

@@ -13,8 +13,8 @@ from imunet import recognize
 from imunet.cli.main import main
 from imunet.io import Label, read_labels, write_labels, write_log
 from imunet.models.files import read_model
-from imunet.train.data import DriveData
-from imunet.train.recognizer import RecognizerTask
+from imunet.train.data.module import DriveData
+from imunet.train.recognizer.task import RecognizerTask
 
 UNSEEN = 4
 CLASSIC = "--trainer.max_epochs=0"

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from imunet.errors import InputError
-from imunet.train import shards
-from imunet.train.shards import ANCHOR, Crops, plan_shards, write_shards
+from imunet.train.data import shards
+from imunet.train.data.shards import ANCHOR, Crops, plan_shards, write_shards
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import pytest
 from imunet.io import Label
 from imunet.models.feed import Clock
 from imunet.runs import runs
-from imunet.train.targets import label_steps, positions, step_classes, widened
+from imunet.train.data.targets import label_steps, positions, step_classes, widened
 
 
 def test_steps_are_those_whose_centres_lie_in_the_label_across_a_long_gap():

@@ -13,7 +13,7 @@ import torch
 from imunet import load_model
 from imunet.models.feed import Clock, mount_input
 from imunet.models.joining import MIN_EVENT_STEPS
-from imunet.nn.framing import MAX_GAP_SECONDS, STEP_SECONDS
+from imunet.nn.frontend.framing import MAX_GAP_SECONDS, STEP_SECONDS
 from imunet.vocabulary import AGGRESSIVE_G, U_TURN_DEGREES
 
 STALE = "exports/ is stale: run scripts/build-exports"

@@ -1,0 +1,1 @@
+"""Columns to a Recording: names, units, clock, physics and merging."""

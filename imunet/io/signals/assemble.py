@@ -1,0 +1,312 @@
+"""A log's sheets to a Recording: read the streams, bring them to SI units, and put them on one clock."""
+
+from typing import Any
+
+import numpy as np
+
+from imunet.errors import InputError
+from imunet.io.limits import MAX_SPAN_SECONDS
+from imunet.io.names import EARTH_AXES, logger_of
+from imunet.io.options import AXES, ReadOptions
+from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
+from imunet.io.signals import physics
+from imunet.io.signals.clock import median, usual_step
+from imunet.io.signals.columns import select
+from imunet.io.signals.evidence import Evidence
+from imunet.io.signals.merge import frozen_rows, join, keep_rows, resample, update_rate
+from imunet.io.signals.physics import Scale
+from imunet.io.signals.streams import Stream, StreamReader
+from imunet.io.tables.layouts import Layout
+from imunet.io.units import letters, unit_size
+
+_TITLES = {"accel": "Acceleration", "gravity": "Gravity", "gyro": "The gyroscope", "speed": "Speed"}
+_LARGEST = {"accel": 400 * GRAVITY, "gyro": 70.0}  # beyond any sensor, so a placeholder or a damaged cell
+_LONGEST_SPEED_STEP = 3.0
+_FASTEST_DEGREES = 0.003  # of latitude in a second; faster, and "lat" and "long" are accelerations
+
+
+def assemble(name: str, layout: Layout, options: ReadOptions) -> Recording:
+    """Read and check one log."""
+    with np.errstate(all="ignore"):  # blank and absurd cells are found by their results
+        return _Assembly(layout, options).recording(name)
+
+
+def _with_opening_gap(recording: Recording) -> Recording:
+    """Repeat the first sample at time 0. Alone before a gap, it marks the start and decides nothing."""
+    recording.notes.append(f"The first {recording.time[0]:.2f} s have no whole sample, and are a gap.")
+    recording.time = np.r_[0.0, recording.time]
+    for field in ("accel", "gyro", "mag", "speed"):
+        if (values := getattr(recording, field)) is not None:
+            setattr(recording, field, np.concatenate([values[:1], values]))
+    return recording
+
+
+class _Assembly:
+    def __init__(self, layout: Layout, options: ReadOptions) -> None:
+        self.layout, self.options = layout, options
+        self.notes: list[str] = []
+        self.reader = StreamReader(select(layout.sheets, options), options, self.notes)
+        self.streams = self.reader.read()
+        if "accel" not in self.streams:
+            raise InputError("no row has a time and all three axes of the accelerometer")
+        channel = self.streams["accel"].channel
+        self.is_plain = list(map(letters, channel.names)) == list(AXES["accel"])
+        self.logger = layout.logger or logger_of(channel.sheet.header)
+        self.sensors = {role: self._describe(role, stream) for role, stream in self.streams.items()}
+
+    def recording(self, name: str) -> Recording:
+        accel, gyro = self.streams["accel"], self.streams.get("gyro")
+        has_gravity, is_counts = self._convert_accel()
+        self._apply_known_signs()
+        evidence = None
+        if gyro:
+            join(accel, gyro, self.notes)
+            evidence = self._convert_gyro(gyro, has_gravity, is_counts)
+        if self._drop_false_readings(has_gravity) and gyro and evidence:
+            evidence = Evidence(accel.time, accel.values, gyro.values)
+        # Labels count from the top of the log, so a long start with no whole sample stays in it, as a gap.
+        is_late = accel.time[0] - self.reader.start > MAX_STEP_SECONDS
+        start = self.reader.start if is_late else accel.time[0]
+        if (span := accel.time[-1] - start) > MAX_SPAN_SECONDS:
+            raise InputError(
+                f"it spans {span / 86400:.3g} days, over the limit of {MAX_SPAN_SECONDS / 86400:g}; "
+                "split it, or pass --time-unit if time is in another unit"
+            )
+        positions = self._positions()
+        speed = self._raw_speed()
+        if gyro and evidence:
+            self._check_gyro_range(gyro, evidence, speed, positions)
+        speed = self._convert_speed(speed, evidence, positions)
+        if evidence:
+            self._check_signs(evidence, speed, positions)
+        if positions is not None:
+            positions[:, 0] -= start
+        is_earth = EARTH_AXES.search(" ".join(accel.channel.names)) or (
+            gyro and gyro.channel.sheet is not accel.channel.sheet and EARTH_AXES.search(accel.channel.sheet.name)
+        )
+        mag = self._mag()
+        time = accel.time
+        time -= start
+        recording = Recording(
+            name,
+            time,
+            accel.values,
+            gyro.values if gyro else None,
+            mag,
+            speed,
+            positions,
+            has_gravity,
+            "earth" if is_earth else None,
+            {
+                "format": self._format(),
+                "time": self.reader.time_source,
+                "sensors": self.sensors,
+                "signs_given": bool(self.options.negate),
+            },
+            list(dict.fromkeys(self.notes)),
+        )
+        return _with_opening_gap(recording) if is_late else recording
+
+    def _format(self) -> str:
+        sheet = self.streams["accel"].channel.sheet
+        if self.logger or sheet.format != "table":
+            return self.logger or sheet.format
+        return "plain log" if self.is_plain else "table"
+
+    def _describe(self, role: str, stream: Stream) -> dict[str, Any]:
+        row_rate = 1 / usual_step(stream.time)
+        rate = update_rate(stream) if role in ("accel", "gyro") else row_rate
+        if rate < 0.9 * row_rate:
+            self.notes.append(
+                f"{_TITLES[role]} holds each value: it changes at {rate:.3g} Hz in {row_rate:.3g} Hz rows."
+            )
+        return {
+            "table": stream.channel.sheet.name,
+            "columns": stream.channel.names,
+            "unit": "degrees" if role == "position" else stream.channel.unit,
+            "rate_hz": round(rate, 3) if np.isfinite(rate) else None,
+        }
+
+    def _given(self, quantity: str) -> Scale | None:
+        unit = getattr(self.options, f"{quantity}_unit")
+        return Scale(unit, unit_size(quantity, unit)) if unit else None
+
+    def _scale(self, role: str, values: np.ndarray, scale: Scale) -> None:
+        if scale.size != 1:
+            values *= np.float32(scale.size)
+        self.sensors[role]["unit"] = scale.unit
+        declared = self.streams[role].channel.unit
+        if scale.why and scale.unit != declared:
+            claim = f", not the {declared} of its header" if declared else ""
+            self.notes.append(f"{_TITLES[role]} is in units of {scale.unit}{claim}: {scale.why}.")
+
+    def _convert_accel(self) -> tuple[bool, bool]:
+        """Bring acceleration to m/s², with gravity if the log has it. Says if it has, and if it gave raw counts."""
+        accel, gravity = self.streams["accel"], self.streams.get("gravity")
+        declared, given = accel.channel.unit, self._given("accel")
+        level, spread = physics.gravity_level(accel.time, accel.values)
+        is_linear = accel.channel.sensor == "linear" and (declared is not None or self.logger == "Sensor Logger")
+        if gravity:
+            gravity_level, gravity_spread = physics.gravity_level(gravity.time, gravity.values)
+            own = physics.accel_scale(gravity_level, gravity_spread, gravity.channel.unit, False)
+            size = given.size if given else physics.known_scale("accel", declared).size if declared else own.size
+            if level * size < 0.5 * gravity_level * own.size and (is_linear or spread > 0.2 or level * size < 0.5):
+                self._scale("gravity", gravity.values, own)
+                self._scale("accel", accel.values, given or Scale(declared or own.unit, size))
+                join(accel, gravity, [])
+                accel.values += gravity.values
+                self.notes.append("Gravity was recorded apart, and was added back.")
+                return True, False
+            del self.sensors["gravity"]
+        scale = given or physics.accel_scale(level, spread, declared, is_linear)
+        self._scale("accel", accel.values, scale)
+        has_gravity = level * scale.size > 0.4 * GRAVITY
+        if not has_gravity:
+            self.notes.append("Acceleration has no gravity in it.")
+        return has_gravity, scale.size < 0.005 or (scale.size < 0.2 and scale.unit[0].isdigit())
+
+    def _convert_gyro(self, gyro: Stream, has_gravity: bool, is_counts: bool) -> Evidence | None:
+        """Bring the gyroscope to rad/s. Gives what the drive shows, if it has the gravity that this needs."""
+        accel = self.streams["accel"].values
+        declared = gyro.channel.unit or (
+            "rad/s" if self.logger in ("Sensor Logger", "Physics Toolbox", "phyphox") else None
+        )
+        if not has_gravity:  # a car turns about one axis, which stands in for up
+            some = np.clip(gyro.values[:: 1 + len(accel) // 20_000].astype(np.float64), -100, 100)
+            accel = accel + np.float32(GRAVITY * np.linalg.eigh(some.T @ some)[1][:, -1])
+        evidence = Evidence(gyro.time, accel, gyro.values)
+        is_counts = is_counts and bool((gyro.values[:1000] % 1 == 0).all())
+        scale = self._given("gyro") or physics.gyro_scale(evidence, declared, is_counts)
+        self._scale("gyro", gyro.values, scale)
+        evidence.yaw *= scale.size
+        if has_gravity:
+            return evidence
+        cornering = evidence.cornering()
+        is_stated = self.options.accel_unit or self.streams["accel"].channel.unit
+        if (
+            not is_stated
+            and cornering.correlation > 0.7
+            and cornering.size < 1.5
+            and np.nanmax(abs(evidence.yaw)) > 0.2
+        ):
+            raise InputError("acceleration has no gravity and is too small for m/s² in the turns; pass --accel-unit")
+        return None
+
+    def _apply_known_signs(self) -> None:
+        negate = self.options.negate
+        if not negate and (self.layout.platform == "ios" or self.logger == "iOS SensorLog"):
+            negate = ["accel"]
+            self.notes.append("Acceleration was negated, since iOS gives it the opposite sign.")
+        for role in self.streams.keys() & {"accel", "gyro"}:
+            for index, name in enumerate(AXES[role]):
+                if role in negate or name in negate:
+                    self.streams[role].values[:, index] *= -1
+
+    def _check_gyro_range(
+        self, gyro: Stream, evidence: Evidence, speed: np.ndarray | None, positions: np.ndarray | None
+    ) -> None:
+        unit = None if speed is None else self.options.speed_unit or self._expected_speed_unit()
+        speed = speed * unit_size("speed", unit) if speed is not None and unit else None
+        factor = 1 if self.options.gyro_unit else physics.gyro_range_factor(evidence, speed, positions)
+        if factor != 1:
+            unit = f"{factor:g}{self.sensors['gyro']['unit']}"
+            self._scale("gyro", gyro.values, Scale(unit, factor, "its range is set wrongly, going by the turns"))
+            evidence.yaw *= factor
+
+    def _check_signs(self, evidence: Evidence, speed: np.ndarray | None, positions: np.ndarray | None) -> None:
+        if self.options.negate:
+            return
+        wrong = physics.reversed_sensors(evidence, speed, positions)
+        if wrong is None and self.layout.platform == "unknown":
+            raise InputError(
+                "without Sensor Logger's Metadata.csv the accelerometer's sign is unknown; "
+                "pass --negate accel for an iPhone, or --negate none for Android"
+            )
+        for role in sorted(wrong or ()):
+            self.streams[role].values *= -1
+            self.notes.append(f"{_TITLES[role]} was negated, so that turns and speed agree with the positions.")
+
+    def _drop_false_readings(self, has_gravity: bool) -> bool:
+        """Leave out placeholders and stuck values. Says whether there were any."""
+        motion = {role: self.streams[role] for role in _LARGEST if role in self.streams}
+        accel = motion["accel"]
+        false = np.zeros(len(accel.time), bool)
+        for role, stream in motion.items():
+            if max(stream.values.max(), -stream.values.min()) > _LARGEST[role]:
+                for column in stream.values.T:
+                    false |= np.abs(column) > _LARGEST[role]
+        if has_gravity:
+            zeros = np.flatnonzero(accel.values[:, 2] == 0)
+            false[zeros[~accel.values[zeros].any(axis=1)]] = True
+        if false.any():
+            self.notes.append(
+                f"Left out {false.sum():,} samples that no sensor can give: all zero, or beyond any range."
+            )
+        if "gyro" in motion and (frozen := frozen_rows(accel.time, accel.values, motion["gyro"].values)).any():
+            self.notes.append(f"Left out {frozen.sum():,} samples in which both sensors were stuck on one value.")
+            false |= frozen
+        if false.all():
+            raise InputError("every sample is beyond any sensor's range; check --accel-unit and --gyro-unit")
+        if false.any():
+            keep_rows([stream for stream in self.streams.values() if stream.time is accel.time], ~false)
+        return bool(false.any())
+
+    def _positions(self) -> np.ndarray | None:
+        if stream := self.streams.get("position"):
+            latitude, longitude = stream.values.T
+            is_new = np.r_[True, (latitude[1:] != latitude[:-1]) | (longitude[1:] != longitude[:-1])]
+            is_fix = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 180) & ((latitude != 0) | (longitude != 0))
+            time = self.streams["accel"].time
+            rows = np.flatnonzero(is_new & is_fix & (stream.time > time[0] - 2) & (stream.time < time[-1] + 2))
+            positions = np.column_stack([stream.time[rows], stream.values[rows]])
+            steps = np.abs(np.diff(positions[:: 1 + len(rows) // 1000], axis=0))
+            if len(rows) and not median(steps[:, 1] / steps[:, 0]) > _FASTEST_DEGREES:
+                return positions
+            del self.sensors["position"]
+        return None
+
+    def _raw_speed(self) -> np.ndarray | None:
+        stream, time = self.streams.get("speed"), self.streams["accel"].time
+        if stream is None:
+            return None
+        values = stream.values[:, 0]
+        values[(values < -0.5) | (values > 1000)] = np.nan  # loggers write -1 for no reading
+        np.maximum(values, 0, out=values)
+        if stream.time is not time and not np.isnan(values).all():
+            stream.keep(~np.isnan(values))
+        speed = resample(stream, time, _LONGEST_SPEED_STEP)[:, 0]
+        if np.isnan(speed).all():
+            del self.sensors["speed"]
+            return None
+        return speed
+
+    def _expected_speed_unit(self) -> str | None:
+        is_si = self.is_plain or self.logger in ("Sensor Logger", "phyphox")
+        return self.streams["speed"].channel.unit or ("m/s" if is_si else None)
+
+    def _convert_speed(
+        self, speed: np.ndarray | None, evidence: Evidence | None, positions: np.ndarray | None
+    ) -> np.ndarray | None:
+        if speed is None:
+            return None
+        if evidence and (frozen := physics.frozen_speed(evidence, evidence.sample_time, speed)):
+            self.notes.append("Speed was left out where it kept one value although the car's motion changed.")
+            for rows in frozen:
+                speed[rows] = np.nan
+            if np.isnan(speed).all():
+                del self.sensors["speed"]
+                return None
+        if scale := self._given("speed") or physics.speed_scale(
+            evidence, speed, positions, self._expected_speed_unit()
+        ):
+            self._scale("speed", speed, scale)
+            return speed
+        self.notes.append("Speed was left out, since the motion bears out no unit for it; --speed-unit sets one.")
+        del self.sensors["speed"]
+        return None
+
+    def _mag(self) -> np.ndarray | None:
+        if stream := self.streams.get("mag"):
+            self._scale("mag", stream.values, physics.known_scale("mag", stream.channel.unit or "uT"))
+            return resample(stream, self.streams["accel"].time)
+        return None

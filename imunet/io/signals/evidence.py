@@ -1,0 +1,98 @@
+"""What a drive shows about itself, from means over each second. The checks of units and signs rest on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imunet.io.signals.clock import median, usual_step
+
+TURNING = 0.12  # rad/s
+FASTEST_REVERSE = 4.0  # m/s; a slower turn may be taken backwards
+_EARTH_RADIUS = 6.371e6
+_LEVEL = 0.85  # cosine of the most that a car's own accelerations tilt the reading
+
+
+class Fit(NamedTuple):
+    """A vector that follows a signal."""
+
+    slope: np.ndarray  # (C,) change of the vector for a unit of the signal
+    correlation: float  # along `slope`, from 0 to 1
+
+    @property
+    def size(self) -> float:
+        return float(np.linalg.norm(self.slope))
+
+
+def second_means(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(W, C) float64 means of (N, C) over runs of rows that last about a second. NaN rows do not count."""
+    step = usual_step(time)
+    count = int(np.clip(round(1 / step), 1, len(time))) if step > 0 else 1
+    runs = values[: len(values) // count * count].reshape(-1, count, values.shape[1])
+    ones = np.ones(count, values.dtype)
+    means = (ones @ runs).astype(np.float64) / count
+    if np.isnan(means).any():
+        known = ~np.isnan(runs)
+        means = (ones @ np.where(known, runs, 0)).astype(np.float64) / known.sum(axis=1)
+    return means
+
+
+def quantile(values: np.ndarray, share: float) -> float:
+    """The value that `share` of them lie below, or 0 if there are none."""
+    return float(np.sort(values)[int(share * (len(values) - 1) + 0.5)]) if len(values) else 0.0
+
+
+def fit(signal: np.ndarray, vectors: np.ndarray, least: int = 12) -> Fit:
+    """Regress (W, C) on (W,) where both are known. With fewer than `least` seconds there is no correlation."""
+    known = np.isfinite(signal) & np.isfinite(vectors).all(axis=1)
+    nothing = Fit(np.zeros(vectors.shape[1]), 0.0)
+    if known.sum() < least:
+        return nothing
+    signal, vectors = signal[known] - signal[known].mean(), vectors[known] - vectors[known].mean(axis=0)
+    product = signal @ vectors
+    spread = np.linalg.norm(vectors @ product) * np.linalg.norm(signal)
+    return Fit(product / (signal @ signal), float(product @ product / spread)) if spread > 0 else nothing
+
+
+class Evidence:
+    """W seconds of a drive. Those in which the device is not in its usual position are NaN."""
+
+    def __init__(self, time: np.ndarray, accel: np.ndarray, gyro: np.ndarray) -> None:
+        self.sample_time = time
+        self.time = second_means(time, time[:, None])[:, 0]
+        force, rates = second_means(time, accel), second_means(time, gyro)
+        middle = np.array([median(column) for column in force.T])
+        self.up = middle / (np.linalg.norm(middle) or 1)
+        directions = force / np.maximum(np.linalg.norm(force, axis=1, keepdims=True), 1e-9)
+        level = directions @ self.up > _LEVEL
+        level[1:] &= level[:-1].copy()
+        level[:-1] &= level[1:].copy()
+        level[: min(3, len(level) // 4)] = False  # gyroscopes can start with absurd values
+        force[~level] = rates[~level] = directions[~level] = np.nan
+        self.level = level
+        self.yaw = rates @ self.up
+        self.tilt_rates = rates - self.yaw[:, None] * self.up
+        self.horizontal = force - (force @ self.up)[:, None] * self.up
+        self.tilts = np.linalg.norm(np.diff(directions, axis=0), axis=1)  # rad from one second to the next
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """(W,) means of one value for each sample."""
+        return second_means(self.sample_time, values[:, None])[:, 0]
+
+    def cornering(self, fastest: float = np.inf) -> Fit:
+        """Horizontal acceleration against yaw rate. It points left, and its size is the speed in turns."""
+        return fit(np.where(np.abs(self.yaw) < fastest, self.yaw, np.nan), self.horizontal)
+
+    def speeding_up(self, speed: np.ndarray) -> Fit:
+        """Horizontal acceleration against the change of (W,) speed. It points forward; its size is the speed's unit."""
+        change = np.full(len(speed), np.nan)
+        change[1:-1] = (speed[2:] - speed[:-2]) / (self.time[2:] - self.time[:-2])
+        return fit(change, self.horizontal, least=20)
+
+    def track(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(W,) speed in m/s and yaw rate in rad/s from (P, 3) positions. NaN without fixes, or a heading."""
+        time, latitude, longitude = positions[:, 0], np.radians(positions[:, 1]), np.radians(positions[:, 2])
+        place = _EARTH_RADIUS * (np.unwrap(longitude) * np.cos(median(latitude)) + 1j * latitude)
+        before, now, after = (np.interp(self.time + shift, time, place, np.nan, np.nan) for shift in (-1.5, 0, 1.5))
+        fixes = np.searchsorted(time, self.time + 2.5) - np.searchsorted(time, self.time - 2.5)
+        speed = np.where(fixes >= 3, np.abs(after - before) / 3, np.nan)
+        return speed, np.where(speed > 3, np.angle((after - now) * np.conj(now - before)) / 1.5, np.nan)

@@ -1,0 +1,86 @@
+"""What recognition needs from a log."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from imunet.errors import InputError
+from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
+from imunet.io.signals.clock import usual_step
+from imunet.io.signals.evidence import FASTEST_REVERSE, TURNING, Evidence
+from imunet.vocabulary import check_mount, mount_matrix
+
+MIN_RATE_HZ = 7.0
+MIN_SECONDS = 2.0
+
+
+def require_motion(recording: Recording, mount: str = "auto") -> Recording:
+    """The recording, ready for recognition, or an `InputError` that says why manoeuvres cannot be found in it.
+
+    `mount` is `auto`, `earth`, or three of `fblrud` for where x, y and z point. Where it says which way is up,
+    gravity that was left out is restored, and the accelerometer's sign is checked. The argument is not changed.
+    """
+    name, mount = recording.name, check_mount(mount)
+    steps = np.diff(recording.time)
+    rates = [recording.source.get("sensors", {}).get(sensor, {}).get("rate_hz") for sensor in ("accel", "gyro")]
+    rate = min([1 / usual_step(recording.time), *filter(None, rates)])
+    if rate < MIN_RATE_HZ:
+        hint = ", or pass --time-unit if time was misread" if rate < 0.5 else ""
+        raise InputError(f"{name}: the rate, {rate:.2g} Hz, is too low for manoeuvres; record at 10 Hz or more{hint}")
+    if recording.gyro is None:
+        wanted = "the gyroscope too" if recording.has_gravity else "the gyroscope, and acceleration with gravity"
+        raise InputError(f"{name}: no gyroscope columns (gx, gy, gz); record {wanted}, or name them with --columns")
+    if (seconds := steps.sum(where=steps <= MAX_STEP_SECONDS)) < MIN_SECONDS:
+        raise InputError(f"{name}: too short, with {seconds:.2g} s of samples; {MIN_SECONDS:g} s is the least")
+    if not recording.gyro.any() and recording.has_gravity and _is_shaken(recording, recording.gyro):
+        raise InputError(f"{name}: the gyroscope reads only zeros, though the car moves; record with one that works")
+    mount = (recording.mount or mount) if mount == "auto" else mount
+    if mount == "auto":
+        if recording.has_gravity:
+            return recording
+        raise InputError(
+            f"{name}: the accelerometer leaves gravity out, so up is unknown; record acceleration with gravity, "
+            "or say how the sensor sits with --mount (such as flu)"
+        )
+    axes = mount_matrix("rfu" if mount == "earth" else mount)
+    if recording.has_gravity:
+        return _upright(recording, recording.gyro, mount, axes)
+    note = f"Gravity was added along the up axis of the mount {mount}."
+    return _with_accel(recording, recording.accel + np.float32(GRAVITY) * axes[2], note)
+
+
+def _with_accel(recording: Recording, accel: np.ndarray, note: str) -> Recording:
+    return replace(recording, accel=accel, has_gravity=True, notes=[*recording.notes, note])
+
+
+def _is_shaken(recording: Recording, gyro: np.ndarray) -> bool:
+    """Whether there is lasting acceleration in both horizontal directions, which takes a turn."""
+    evidence = Evidence(recording.time, recording.accel, gyro)
+    horizontal = evidence.horizontal[evidence.level]
+    return len(horizontal) > 20 and bool(np.linalg.eigvalsh(np.cov(horizontal.T))[1] > 0.3**2)
+
+
+def _upright(recording: Recording, gyro: np.ndarray, mount: str, axes: np.ndarray) -> Recording:
+    """Hold the log against the declared (3, 3) axes: up reads +g, and a left turn pulls to the left."""
+    evidence = Evidence(recording.time, recording.accel, gyro)
+    cornering = evidence.cornering()
+    is_clear = mount != "earth" and cornering.correlation > 0.8 and cornering.size > FASTEST_REVERSE
+    has_turns = is_clear and np.count_nonzero(np.abs(evidence.yaw) > TURNING) >= 4
+    leftness = cornering.slope @ axes[1] / cornering.size if has_turns else 0.0
+    if evidence.up @ axes[2] < -0.7:
+        # Negation leaves yaw × acceleration, and so left, where it was. A sensor that is upside down has it reversed.
+        if leftness > 0.7 and not recording.source.get("signs_given"):
+            note = f"Acceleration was negated: up in the mount {mount} read -g, as on an iPhone."
+            return _with_accel(recording, -recording.accel, note)
+        raise InputError(
+            f"{recording.name}: up in the mount {mount} reads -g; "
+            "correct --mount, or pass --negate accel if the logger reverses the sign, as iOS does"
+        )
+    if evidence.level.any() and abs(evidence.up @ axes[2]) < 0.25:
+        raise InputError(f"{recording.name}: up in the mount {mount} lies level; correct --mount, or leave it out")
+    if leftness < -0.7 and evidence.up @ axes[2] > 0.7:
+        raise InputError(
+            f"{recording.name}: in the mount {mount}, left turns would pull to the right; "
+            "correct --mount, or name the mirrored columns with --negate (such as gyro, or ay)"
+        )
+    return recording

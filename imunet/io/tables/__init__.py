@@ -1,0 +1,1 @@
+"""Bytes to columns: files, text, sheets, stamps and loggers."""

@@ -1,0 +1,150 @@
+"""Loggers that spread one log over several files."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
+
+from imunet.errors import InputError
+from imunet.io.names import QUANTITIES, logger_of, meaning, sensor_in_name
+from imunet.io.options import ReadOptions
+from imunet.io.tables.files import DAMAGE, File, folder_files
+from imunet.io.tables.formats import file_sheets, is_json, is_workbook, json_files, rows_file, workbook_files
+from imunet.io.tables.sheet import Sheet
+from imunet.io.tables.text import SEPARATORS, split_line, text_sheet
+from imunet.io.units import letters
+
+# Paths inside a folder that only a logger writes.
+_SIGNATURES = ("oxts/timestamps.txt", "dataformat.txt", "mav0/imu0/data.csv", "imu0/data.csv", "meta/device.csv")
+_PARTS = ("*", "meta/*.csv", "oxts/*.txt", "oxts/data/*.txt", "data/*.txt", "mav0/imu0/data.csv", "imu0/data.csv")
+_OXTS_WIDTH = 30
+_OXTS_COLUMNS = {
+    0: "latitude",
+    1: "longitude",
+    8: "speed (m/s)",
+    **{11 + index: f"a{axis} (m/s2)" for index, axis in enumerate("xyz")},
+    **{17 + index: f"w{axis} (rad/s)" for index, axis in enumerate("xyz")},
+}
+
+
+@dataclass
+class Layout:
+    """The sheets of one log, and what its logger says about them."""
+
+    sheets: list[Sheet]
+    logger: str | None = None
+    platform: str | None = None  # "ios" if the accelerometer is in Apple's sign, "unknown" if it may be
+
+
+def is_logger_folder(folder: Path) -> bool:
+    """Whether a folder is one log, not a collection of them."""
+    if any((folder / signature).is_file() for signature in _SIGNATURES):
+        return True
+    files = [file for file in folder_files(folder, ["*"]) if file.suffix]
+    parts = [(found[0], file) for file in files if (found := sensor_in_name(file.stem))]
+    quantities = {QUANTITIES[sensor] for sensor, _ in parts}
+    has_metadata = any(file.stem.casefold() == "metadata" for file in files)
+    if "accel" not in quantities or not ("gyro" in quantities or has_metadata):
+        return False
+    return not any({"accel", "gyro"} <= quantities_in(file) for file in files)
+
+
+def quantities_in(file: File) -> set[str]:
+    """What a file's columns measure, going by their names."""
+    try:
+        found = [meaning(name) for sheet in file_sheets(file, ReadOptions()) for name in sheet.header]
+    except (*DAMAGE, ValueError, OSError):
+        return set()
+    return {QUANTITIES.get(item.sensor, item.sensor) for item in found if item}
+
+
+def folder_layout(folder: Path, options: ReadOptions) -> Layout:
+    """A logger's folder."""
+    if not is_logger_folder(folder):
+        raise InputError("the folder is not in a logger's layout; give one of the logs inside it")
+    return files_layout(folder_files(folder, _PARTS), options)
+
+
+def file_layout(file: File, options: ReadOptions) -> Layout:
+    """A log in one file."""
+    if is_workbook(file) or is_json(file):
+        return files_layout(workbook_files(file) if is_workbook(file) else json_files(file), options)
+    return _with_metadata(file_sheets(file, options), [])
+
+
+def files_layout(files: list[File], options: ReadOptions) -> Layout:
+    """The files of a folder or an archive, or the sheets of a workbook."""
+    files = [file for file in files if file.suffix]
+    if any(re.search(r"(^|/)data/\d{10}\.txt$", file.name) for file in files):
+        return Layout([_oxts_sheet(files)], "KITTI oxts")
+    files = [file for file in files if file.name.endswith("imu0/data.csv")] or files
+    if len(files) == 1:
+        return file_layout(files[0], options)
+    sheets = []
+    for file in files:
+        try:
+            sheets += file_sheets(file, options)
+        except InputError as error:
+            if sensor_in_name(file.stem) and file.head.strip():
+                raise InputError(f"{file.name}: {error}") from None
+    return _with_metadata(sheets, files)
+
+
+def _with_metadata(sheets: list[Sheet], files: list[File]) -> Layout:
+    for file in files:
+        if re.search(r"(^|/)(meta/time|Metadata Time)\.csv$", file.name):
+            pauses = _phyphox_pauses(_records(file))
+            return Layout([replace(sheet, pauses=pauses) for sheet in sheets], "phyphox")
+    if not any(logger_of(sheet.header) == "Sensor Logger" for sheet in sheets):
+        return Layout(sheets)
+    records = [record for file in files if file.stem.casefold() == "metadata" for record in _records(file)]
+    metadata = {key: value.casefold() for key, value in records[0].items()} if records else {}
+    names = [letters(name) for sheet in sheets for name in (sheet.name, *sheet.header)]
+    only_on_android = any(name.startswith("totalacceleration") for name in names)
+    is_split = any(name.startswith(("gravity", "accelerometeruncalibrated")) for name in names)
+    platform = metadata.get("platform") or ("unknown" if is_split and not only_on_android else None)
+    for sheet in sheets:
+        if sheet.name.casefold() == "accelerometer":
+            sheet.name = "Linear Accelerometer"
+    return Layout(sheets, "Sensor Logger", None if metadata.get("standardisation") == "true" else platform)
+
+
+def _records(file: File) -> list[dict[str, str]]:
+    """The rows of a small table of settings."""
+    header, *lines = file.head.decode("utf-8-sig", "replace").splitlines() or [""]
+    separator = max(SEPARATORS[:3], key=header.count)
+    keys = list(map(letters, split_line(header, separator)))
+    return [dict(zip(keys, split_line(line, separator), strict=False)) for line in lines]
+
+
+def _phyphox_pauses(records: Iterable[dict[str, str]]) -> list[tuple[float, float]]:
+    """Experiment time stands still during a pause, which would hide the gap."""
+    starts = []
+    for record in records:
+        if record.get("event") == "START":
+            with suppress(KeyError, ValueError):
+                starts.append([float(record[key].replace(",", ".")) for key in ("experimenttime", "systemtime")])
+    return [
+        (time, (system - time) - (earlier_system - earlier_time))
+        for (earlier_time, earlier_system), (time, system) in pairwise(starts)
+    ]
+
+
+def _oxts_sheet(files: list[File]) -> Sheet:
+    """KITTI keeps each sample in a file of its own, numbered as the lines of `timestamps.txt` are."""
+    rows = []
+    by_name = {file.name: file for file in files}
+    drives = {
+        name.removesuffix("timestamps.txt") for name in by_name if re.search(r"(^|(^|/)oxts/)timestamps\.txt$", name)
+    }
+    if len(drives) != 1:
+        raise InputError(f"a KITTI log has one oxts/timestamps.txt, and this has {len(drives)}")
+    folder = drives.pop()
+    for number, stamp in enumerate(by_name[f"{folder}timestamps.txt"].read().decode("ascii", "replace").splitlines()):
+        file = by_name.get(f"{folder}data/{number:010}.txt")
+        cells = file.head.decode("ascii", "replace").split() if file else []
+        if len(cells) == _OXTS_WIDTH:
+            rows.append([stamp, *(cells[index] for index in _OXTS_COLUMNS)])
+    return text_sheet(rows_file(PurePosixPath(folder).name or "oxts", [["time", *_OXTS_COLUMNS.values()], *rows]))

@@ -1,0 +1,5 @@
+"""The default model."""
+
+from imunet.models.recognizer.model import Recognizer
+
+__all__ = ["Recognizer"]

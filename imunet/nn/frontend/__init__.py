@@ -1,0 +1,1 @@
+"""From a sensor's samples to signals in vehicle axes."""

@@ -1,0 +1,1 @@
+"""Findings against labels, and the score of a trip."""

@@ -1,0 +1,89 @@
+"""Where a log's labels are kept, and how they are held in memory."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from imunet.errors import InputError
+from imunet.io import Label, find_labels, read_labels
+from imunet.io.find import log_name
+from imunet.io.results.folders import log_identity, owner
+from imunet.io.results.result import EVENTS_FILE, STATES_FILE
+from imunet.io.tables.files import File
+
+
+class PackedLabels:
+    """Labels at 24 bytes each, where tuples would take ten times that."""
+
+    def __init__(self, labels: Iterable[Label]) -> None:
+        kinds: dict[tuple[str, str, str], int] = {}
+        rows = [(*label[:2], kinds.setdefault(label[2:5], len(kinds)), label.row) for label in labels]
+        self._kinds, self._rows = list(kinds), np.array(rows, "f8,f8,i4,i4")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Label]:
+        return (Label._make((start, end, *self._kinds[kind], row)) for start, end, kind, row in self._rows.tolist())
+
+    def __repr__(self) -> str:
+        return f"PackedLabels({sha256(repr(self._kinds).encode() + self._rows.tobytes()).hexdigest()})"
+
+
+class LabelFiles(NamedTuple):
+    """A log's label file, and the table of states that may go with it. One of them can be absent."""
+
+    main: Path | None
+    states: Path | None = None
+
+    def read(self) -> PackedLabels:
+        labels = read_labels(self.main) if self.main else []
+        states = read_labels(self.states) if self.states else []
+        return PackedLabels([*labels, *(label._replace(track="state") for label in states)])
+
+    def lists_every_event(self) -> bool:
+        """A table of recognised events does, so an event that was deleted from one did not happen."""
+        return self.main is not None and b"peak_g" in File.on_disk(self.main).head.partition(b"\n")[0]
+
+
+@dataclass
+class LabelFinder:
+    """`name` picks `NAME.<name>.csv`. `corrected` is a folder of results, which come before any other labels."""
+
+    name: str | None = None
+    corrected: Path | None = None
+
+    def __call__(self, log: Path) -> LabelFiles | None:
+        stem = log_name(log)
+        if self.corrected and (folder := self._results(log, self.corrected)):
+            return _existing(folder / EVENTS_FILE, folder / STATES_FILE)
+        usual = log.parent / f"{stem}.{self.name or 'labels'}.csv"
+        if usual.is_file():  # without listing a folder of thousands
+            return LabelFiles(usual)
+        if self.name:
+            return None
+        tables = _existing(log.parent / f"{stem}.{EVENTS_FILE}", log.parent / f"{stem}.{STATES_FILE}")
+        return tables or (LabelFiles(found) if (found := find_labels(log)) else None)
+
+    @cached_property
+    def _owned(self) -> dict[Path | None, Path]:
+        if not (self.corrected and self.corrected.is_dir()):
+            raise InputError(f"{self.corrected}: data.corrected must be a folder that `imunet recognize` wrote to")
+        return {owner(folder): folder for folder in self.corrected.iterdir()}
+
+    def _results(self, log: Path, corrected: Path) -> Path | None:
+        """The folder that names this log; or the one of its name, if the log that it names has moved."""
+        if folder := self._owned.get(log_identity(log)):
+            return folder
+        folder = corrected / log_name(log)
+        return folder if folder.is_dir() and not ((named := owner(folder)) and named.exists()) else None
+
+
+def _existing(events: Path, states: Path) -> LabelFiles | None:
+    files = LabelFiles(*(path if path.is_file() else None for path in (events, states)))
+    return files if any(files) else None

@@ -1,0 +1,110 @@
+"""A labelled drive as rows for the default model: aligned signals, and each head's targets, every 0.2 s."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from imunet.io import Label
+from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.models.joining import MIN_EVENT_STEPS
+from imunet.models.recognizer.model import Recognizer
+from imunet.models.stepwise import tail_seconds
+from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.framing import STEP_SECONDS
+from imunet.nn.memory import Memory
+from imunet.runs import runs
+from imunet.simulate.labelling import REST_SPEED
+from imunet.train.data.examples import Example
+from imunet.train.data.shards import ANCHOR, PreparedRows
+from imunet.train.data.targets import UNLABELLED, label_steps, positions, step_classes, widened
+from imunet.vocabulary import NONE, STATES
+
+MODES = ("causal", "offline")
+GUESSED = "guessed"  # a column beside `classes`, true where the class is the teacher's
+SURE = 0.9
+SHORTEST_EVENT = (MIN_EVENT_STEPS + 2) * STEP_SECONDS  # recognition drops much shorter ones
+_RESTING = {"stationary": "still"} | dict.fromkeys(STATES[1:], "moving")
+
+
+@dataclass
+class RowMaker:
+    """Sparse labels would make a head forget the rest, so on `taught` tracks the `teacher`'s sure answers fill in."""
+
+    model: Recognizer
+    background: list[str] = field(default_factory=list)  # tracks whose unlabelled time is `none`
+    on_logs: bool = False  # the labels may be sparse or brief, which the simulator's never are
+    teacher: Recognizer | None = None
+    taught: list[str] = field(default_factory=list)
+
+    def recipe(self) -> str:
+        weights = self.teacher and sum(float(weight.double().sum()) for weight in self.teacher.state_dict().values())
+        extras = [self.taught, self.on_logs] if self.taught or self.on_logs else []
+        return repr([version("imunet"), self.model.causal.classes, self.background, weights, *extras])
+
+    @torch.inference_mode()
+    def __call__(self, example: Example) -> PreparedRows:
+        model, clock = self.model, Clock()
+        evidence = model.log_evidence(log_chunks(example.recording, clock, tail_seconds(model.layout(causal=False))))
+        mount = torch.from_numpy(mount_input(example.mount))[None].to(model.device)
+        signals = {mode: getattr(model, mode).alignment(evidence, mount, Memory()).signals for mode in MODES}
+        rows = {mode: aligned[0].cpu().numpy() for mode, aligned in signals.items()}
+        yaw_rate = rows["offline"][:, SIGNALS.index("yaw")]
+        speed = _speed(example, clock, len(yaw_rate))
+
+        columns, anchors, first_class = [], np.full(len(speed), -1, np.int16), 0
+        for track, names in model.causal.classes.items():
+            labels = self._labels(example.labels, track)
+            steps = label_steps(labels, clock)
+            classes = step_classes(labels, steps, names, yaw_rate, 0 if track in self.background else UNLABELLED)
+            for span in label_steps([label for label in example.unknown if label.track == track], clock):
+                classes[span] = np.where(classes[span] > 0, classes[span], UNLABELLED)
+            if track == "still":
+                classes = np.where((classes < 0) & np.isfinite(speed), speed < REST_SPEED, classes)
+            else:
+                starts = np.array([span.start for span in steps if span.start < len(speed)], int)
+                starts = starts[classes[starts] >= (track != "state" and not self.on_logs)]
+                anchors[starts] = first_class + classes[starts]
+            columns.append(classes)
+            first_class += len(names)
+        targets = np.stack(columns, 1).astype(np.int16)
+        if self.teacher is not None:
+            rows[GUESSED] = targets < 0
+            targets = np.where(rows[GUESSED], self._guesses(self.teacher, signals), targets)
+        places = np.stack([positions(*runs(column)) for column in targets.T], 1).astype(np.int8)
+        return rows | {"classes": targets, "positions": places, "speed": speed, ANCHOR: anchors}
+
+    def _labels(self, labels: Sequence[Label], track: str) -> list[Label]:
+        own = [label for label in labels if label.track == ("state" if track == "still" else track)]
+        if track == "still":
+            return [label._replace(label=_RESTING.get(label.label, "")) for label in own]
+        if self.on_logs and track != "state":
+            return [label if label.label == NONE else widened(label, SHORTEST_EVENT) for label in own]
+        return own
+
+    def _guesses(self, teacher: Recognizer, signals: Mapping[str, Tensor]) -> np.ndarray:
+        """(steps, heads), from the offline chain wherever it has the head."""
+        heads = self.model.causal.classes
+        guesses, left = np.full((signals["causal"].shape[1], len(heads)), UNLABELLED, np.int16), set(self.taught)
+        for mode in reversed(MODES):
+            chain = getattr(teacher, mode)
+            scores = chain(signals[mode].cpu(), Memory())[0] if left else {}
+            for track in left & scores.keys():
+                chance, guess = scores[track].classes[0, chain.delay(track) :].max(-1)
+                renumbered = np.array([heads[track].index(name) for name in chain.classes[track]])
+                sure = np.where(chance.numpy() > SURE, renumbered[guess.numpy()], UNLABELLED)
+                guesses[: len(sure), list(heads).index(track)] = sure
+            left -= scores.keys()
+        return guesses
+
+
+def _speed(example: Example, clock: Clock, steps: int) -> np.ndarray:
+    """(steps,) m/s, NaN where it was not measured."""
+    speed = np.full(steps, np.nan, np.float32)
+    if example.true_speed is not None and (measured := np.isfinite(example.true_speed)).any():
+        times, stamps = clock.log_time(np.arange(steps) * STEP_SECONDS), example.recording.time[measured]
+        speed[:] = np.abs(np.interp(times, stamps, example.true_speed[measured], np.nan, np.nan))
+    return speed

@@ -1,0 +1,245 @@
+"""Training the default model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities import rank_zero_info
+from torch import Tensor, nn
+
+from imunet.errors import InputError
+from imunet.models.base import Model
+from imunet.models.recognizer.model import Chain, Recognizer
+from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.framing import STEP_SECONDS
+from imunet.nn.memory import Memory
+from imunet.train.data.examples import DriveSource, Example, classes_of, own_logs
+from imunet.train.data.module import DriveData
+from imunet.train.data.shards import Crops, PreparedRows
+from imunet.train.data.targets import UNLABELLED
+from imunet.train.ranks import mean_counts
+from imunet.train.recognizer.classes import Heads, choose_heads, heads_of, learnt
+from imunet.train.recognizer.classic import fit_head
+from imunet.train.recognizer.rows import GUESSED, MODES, RowMaker
+from imunet.train.step_scores import StepScores
+from imunet.train.task import Batch, Task
+
+VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
+PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.02
+FAST_RATE = 4  # times the learning rate, for weights whose natural scale is well above 1
+CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
+MIN_CROP_SECONDS = 20  # offline answers run 11 s late
+
+
+def _late(column: Tensor, steps: int, fill: float = UNLABELLED) -> Tensor:
+    """(batch, time), lined up with outputs that run `steps` late."""
+    return nn.functional.pad(column, (steps, 0), value=fill)[:, : column.shape[1]]
+
+
+def _surprise(probs: Tensor, targets: Tensor) -> Tensor:
+    """Negative log probability, summed over the labelled steps."""
+    chosen = probs.gather(-1, targets.clamp(min=0)[..., None])[..., 0]
+    return -((chosen + 1e-6).log() * (targets >= 0)).sum()
+
+
+def _heads(model: Model | None) -> Heads:
+    return heads_of(model.states, model.config["events"]) if isinstance(model, Recognizer) else {}
+
+
+class RecognizerTask(Task):
+    """The default model: EM, SVM and count fits, then gradients through the whole chain.
+
+    Args:
+        width: dimensions of each SVM's input. This and the next three follow `start_from`, where that is set.
+        vectors: each SVM's budget of support vectors.
+        kalman: `False` leaves the Kalman filter out.
+        hmm: `False` leaves the HMMs out.
+        crop_seconds: the length of one training item.
+        keep_classes: keep every class of `start_from` beside your own.
+    """
+
+    model: Recognizer
+    balance_on_logs = 0.5
+
+    def __init__(
+        self,
+        width: int = 32,
+        vectors: int = 160,
+        kalman: bool = True,
+        hmm: bool = True,
+        crop_seconds: float = 100.0,
+        keep_classes: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if width < 2 or vectors < 4 or crop_seconds < MIN_CROP_SECONDS:
+            raise InputError(f"width must be 2 or more, vectors 4 or more, and crop_seconds {MIN_CROP_SECONDS} or more")
+        self.shape: dict[str, Any] = {"width": width, "vectors": vectors, "kalman": kalman, "hmm": hmm}
+        self.crop, self.keep_classes = round(crop_seconds / STEP_SECONDS), keep_classes
+        self.inherited: list[str] = []  # the heads whose weights come from the starting model
+
+    def build(self, data: DriveData, start: Model | None) -> None:
+        if start is not None and not isinstance(start, Recognizer):
+            raise InputError(f"{self.start_from} is a {start.kind} model, which this config cannot go on from")
+        drives, had = data.drives["train"], _heads(start)
+        heads = choose_heads(drives, had, self.keep_classes)
+        for track, names in heads.items():
+            rank_zero_info(f"{'States' if track == 'state' else f'Events on the track {track}'}: {', '.join(names)}")
+        if any(not set(names) <= set(heads.get(track, ())) for track, names in had.items()):
+            rank_zero_info("The starting model's other classes are left out; model.keep_classes keeps them.")
+        shape = {name: start.config[name] for name in self.shape} if start else self.shape
+        events = {track: names for track, names in heads.items() if track != "state"}
+        self.adopt(data, Recognizer(heads.get("state", []), events, **shape))
+        self._read_labels_of(drives, had)
+        if start:
+            self._inherit(start, drives)
+
+    def adopt(self, data: DriveData, model: Model) -> None:
+        if not isinstance(model, Recognizer):
+            raise InputError(f"{self.output} is a {model.kind} model, which this config does not describe")
+        self.model = model
+        self.rows = RowMaker(model, list(model.tracks) if data.unlabelled == "background" else [])
+        self.metrics = StepScores({mode: chain.classes for mode, chain in self._chains()})
+
+    def assemble(self, data: DriveData, stage: str) -> None:
+        fresh = not hasattr(self, "model")
+        super().assemble(data, stage)
+        if fresh and stage != "predict":
+            if stage != "fit" and not self.resuming:  # score by the rules that it was trained by
+                self._read_labels_of(data.drives["train"] or data.drives["test"], _heads(self.starting_model()))
+            self._mention_strangers(data.drives["test" if stage == "test" else "val"])
+
+    def _read_labels_of(self, drives: Sequence[DriveSource], had: Heads) -> None:
+        """Settle what unlabelled time means. With no `none` and nothing to go on from, it has to be background."""
+        heads, rows = _heads(self.model), self.rows
+        rows.on_logs = bool(own_logs(drives))
+        if rows.on_logs and not rows.background:
+            classes = classes_of(drives, fewest=1)
+            carried = [track for track, names in had.items() if set(names) <= set(heads.get(track, ()))]
+            rows.background = [track for track in classes.events if track not in (*classes.with_none, *carried)]
+            if lacking := ", ".join(rows.background):
+                rank_zero_info(f"No time is labelled `none` on {lacking}, so unlabelled time is background.")
+
+    def _mention_strangers(self, drives: Sequence[DriveSource]) -> None:
+        heads, told = _heads(self.model), {"none"}
+        for log in own_logs(drives):
+            for label in log.labels:
+                names = heads.get(label.track, [])
+                if label.label not in told and label.label not in names and learnt([label.label], names):
+                    told.add(label.label)
+                    rank_zero_info(f"{log.where(label)}: the model has no class {label.label!r}, so it is not scored.")
+
+    def _inherit(self, start: Recognizer, drives: Sequence[DriveSource]) -> None:
+        """Take over what fits. A head without labels stays exactly as it is, and so does all that feeds it."""
+        classes, heads, had = classes_of(drives, fewest=1), self.model.causal.classes, start.causal.classes
+        self.inherited = [track for track, names in heads.items() if had.get(track) == names]
+        labelled = {*heads_of(classes.states, classes.events), *classes.with_none}
+        fixed = [track for track in self.inherited[1:] if track not in labelled]
+        if "stationary" not in classes.states or any(track != "state" for track in fixed):
+            fixed.append("still")
+        for mode, chain in self._chains():
+            source = getattr(start, mode)
+            chain.motion.load_state_dict(source.motion.state_dict())
+            if "still" in fixed:
+                chain.motion.requires_grad_(False)
+            for track in chain.classes.keys() & source.classes.keys() & set(self.inherited):
+                chain.head(track).load_state_dict(source.head(track).state_dict())
+                if track in fixed:
+                    chain.head(track).requires_grad_(False)
+        self.rows.teacher = start
+        self.rows.taught = [track for track, names in heads.items() if track in had and set(had[track]) <= set(names)]
+
+    def _chains(self) -> list[tuple[str, Chain]]:
+        return [(mode, getattr(self.model, mode)) for mode in MODES]
+
+    def recipe(self) -> str:
+        return self.rows.recipe()
+
+    def prepare(self, example: Example) -> PreparedRows:
+        return self.rows(example)
+
+    def targets(self, batch: Batch, mode: str, track: str, guesses: bool = True) -> tuple[Tensor, Tensor]:
+        """Classes and phases (batch, time), lined up with one head's outputs. `guesses` are the starting model's."""
+        chain: Chain = getattr(self.model, mode)
+        column, signals = list(self.model.causal.classes).index(track), batch[mode]
+        usable = signals[..., KNOWN if chain.needs_forward(track) else VALID] > 0.5
+        if GUESSED in batch and not guesses:
+            usable = usable & ~batch[GUESSED][..., column]
+        classes = torch.where(usable, batch["classes"][..., column].long(), UNLABELLED)
+        phases = chain.head(track).phase_of(classes, batch["positions"][..., column].long())
+        return _late(classes, chain.delay(track)), _late(phases, chain.delay(track))
+
+    def initialize(self, crops: Crops) -> None:
+        teacher = self.rows.teacher
+        batches = list(self.batches(crops, CLASSIC_BATCHES, CLASSIC_BATCH_SIZE))
+        for mode, chain in self._chains():
+            had = getattr(teacher, mode).classes if teacher else {}
+            new = [track for track, names in chain.classes.items() if had.get(track) != names]
+            if not new:
+                continue
+            if mode == "causal" and self.rows.on_logs:
+                self._check_usable(batches, [track for track in new if track != "still"])
+            inputs = [chain.sensed(batch[mode]) for batch in batches]
+            if "still" in new:
+                self._fit_head(mode, new.pop(0), batches, inputs)
+            still = [(rows, chain.head("still")(rows, names, Memory()).classes[..., 1]) for rows, names in inputs]
+            if teacher is None:
+                chain.motion.fit([chain.with_still(*part, Memory()) for part in still])
+            inputs = [chain.filtered(*part, Memory()) for part in still]
+            for track in new:
+                self._fit_head(mode, track, batches, inputs)
+
+    def _check_usable(self, batches: list[Batch], tracks: list[str]) -> None:
+        """Refuse a class that has labels, but only where the log tells the model nothing."""
+        chain, logs = self.model.causal, own_logs(self.data.drives["train"])
+        for track in tracks:
+            column = list(chain.classes).index(track)
+            flag = KNOWN if chain.needs_forward(track) else VALID
+            labelled, usable = set(), set()
+            for batch in batches:
+                classes = batch["classes"][..., column]
+                labelled |= set(classes.unique().tolist())
+                usable |= set(classes[batch["offline"][..., flag] > 0.5].unique().tolist())
+            lost = {chain.classes[track][index] for index in labelled - usable - {UNLABELLED}} - {"none"}
+            found = ((log.where(one), one.label) for log in logs if lost for one in log.labels if one.label in lost)
+            for place, name in found:
+                why = "forward is unknown; declare the mount" if flag == KNOWN else "the log has a gap or was handled"
+                raise InputError(f"{place}: {name!r} is labelled only where {why}")
+
+    def _fit_head(self, mode: str, track: str, batches: list[Batch], inputs: list[Any]) -> None:
+        head = getattr(self.model, mode).head(track)
+
+        def labelled() -> Iterator[tuple[Tensor, Tensor]]:
+            for batch, rows in zip(batches, inputs, strict=True):
+                yield head.features(*rows, Memory()), self.targets(batch, mode, track)[1]
+
+        fit_head(head, labelled(), few_labels=self.rows.on_logs)
+
+    def loss(self, batch: Batch, stage: str) -> Tensor:
+        sums, counts, speed_terms = [], [], []
+        for mode, chain in self._chains():
+            scores, rows = chain(batch[mode], Memory())
+            for track, score in scores.items():
+                classes, phases = self.targets(batch, mode, track, guesses=stage == "train")
+                sums.append(_surprise(score.classes, classes) + PHASE_WEIGHT * _surprise(score.phases, phases))
+                counts.append((classes >= 0).sum())
+                if stage != "train":
+                    self.metrics.update(mode, track, score.classes, classes)
+            speed = _late(batch["speed"], chain.reach.still, float("nan"))
+            velocity, known = chain.rows(rows, ("velocity", "known")).unbind(1)
+            error = torch.where(speed.isfinite() & (known > 0.5), velocity - speed, 0)
+            speed_terms.append(SPEED_WEIGHT * nn.functional.smooth_l1_loss(error, torch.zeros_like(error)))
+        return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + torch.stack(speed_terms).sum()
+
+    def scores(self) -> dict[str, float]:
+        return self.metrics.take()
+
+    def describe(self, scores: Mapping[str, float]) -> list[str]:
+        return [*self.metrics.table(scores), f"F1 is over labelled steps of 0.2 s. Loss: {scores['loss']:.4f}"]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups: list[dict[str, Any]] = [{"params": []}, {"params": [], "lr": FAST_RATE * self.learning_rate}]
+        for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad:
+                groups["gate" not in name]["params"].append(parameter)
+        return groups
