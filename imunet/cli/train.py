@@ -179,4 +179,4 @@ def run(command: str, argv: list[str]) -> int:
     except SIGTERMException:  # which would exit with 0
         return 128 + signal.SIGTERM
     # Rank 0 knows every rank's failures. If another rank failed, Lightning would kill rank 0 at its work.
-    return 1 if commands.model.failures and commands.trainer.is_global_zero else 0
+    return 1 if commands.model.prediction.failures and commands.trainer.is_global_zero else 0

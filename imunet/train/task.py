@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
@@ -17,18 +16,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
 from imunet.errors import InputError
-from imunet.io.results.folders import claim_folder
-from imunet.io.results.result import write_result
 from imunet.models.base import Model
 from imunet.models.files import read_model
-from imunet.recognition import recognize
-from imunet.report.fleet import write_fleet
-from imunet.report.wording import counted
 from imunet.train.checkpoints import OURS, replace_model
 from imunet.train.data.examples import Example
 from imunet.train.data.module import DriveData, Split
 from imunet.train.data.shards import Crops, PreparedRows
 from imunet.train.optimizer import Soap
+from imunet.train.predicting import Prediction
 from imunet.train.ranks import gathered
 
 Batch = dict[str, Tensor]
@@ -64,7 +59,7 @@ class Task(LightningModule, ABC):
         self.output, self.start_from, self.learning_rate, self.results = output, start_from, learning_rate, results
         self.resuming = False  # a checkpoint is about to replace the weights
         self.fingerprint = ""  # of the run's settings and data
-        self.failures: dict[Path, str] = {}  # the logs that `predict` could not recognise, and why
+        self.prediction = Prediction(results)
         self._best: dict[str, Any] | None = None
         self._problem = ""
 
@@ -126,9 +121,8 @@ class Task(LightningModule, ABC):
             _check_output(Path(self.output))
         elif not (building or Path(self.output).is_file()):
             raise InputError(f"{self.output}: no such model file; run `imunet fit` first, or set model.output")
-        corrected = data.finder.corrected
-        if stage == "predict" and corrected and corrected.resolve() == Path(self.results).resolve():
-            raise InputError(f"new results would replace your corrections in {corrected}; choose another model.results")
+        if stage == "predict":
+            self.prediction.check(data)
         source: Any = self.starting_model() if building else read_model(self.output)
         if source is not None:
             tracks = {"state": source.config.get("states", ()), **source.config.get("events", {})}
@@ -173,22 +167,10 @@ class Task(LightningModule, ABC):
         return loss
 
     def predict_step(self, logs: list[str]) -> None:
-        for log in map(Path, filter(None, logs)):
-            mount, options = self.data.reading(log)
-            try:
-                result = recognize(log, self.model, mount, options=options)
-                write_result(result, claim_folder(Path(self.results), log))
-            except Exception as error:  # whatever is wrong with one log, the others go on
-                expected = isinstance(error, InputError | OSError)
-                self.failures[log] = str(error).removeprefix(f"{log}: ") if expected else f"unexpected {error!r}"
-                print(f"{log}: {self.failures[log]}", file=sys.stderr, flush=True)
+        self.prediction.step(logs, self.model, self.data)
 
     def on_predict_end(self) -> None:
-        self.failures = dict(sorted(failure for part in gathered(self.failures) for failure in part.items()))
-        if self.trainer.is_global_zero:
-            total, fleet = len(self.data.to_predict), write_fleet(self.results, self.failures)
-            rank_zero_info(f"Recognised {total - len(self.failures):,} of {counted(total, 'log')}.")
-            rank_zero_info(f"Fleet table: {', '.join(map(str, fleet))}")
+        self.prediction.finish(self.data, self.trainer.is_global_zero)
 
     def configure_optimizers(self) -> Any:
         optimizer = Soap(self.parameter_groups(), self.learning_rate)
