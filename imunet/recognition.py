@@ -18,7 +18,7 @@ from imunet.io.results.result import Result
 from imunet.models.base import Event, Finder, Findings, State
 from imunet.models.files import read_model
 from imunet.scoring.trip import trip_score
-from imunet.vocabulary import aggressive_limits, check_mount, mount_letters
+from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount, mount_letters
 
 _TEXT_COLUMNS = ("label", "severity", "reason")
 _DECIMALS = {"start": 6, "end": 6, "confidence": 4, "peak_g": 4, "heading_change_deg": 1}
@@ -64,7 +64,8 @@ def recognize(
         options: columns, units and rate, for a log that does not state them.
 
     Returns:
-        `.states` and `.events`, pyarrow tables with times in seconds from the first sample; `.summary`; `.motion`.
+        `.states` and `.events`, pyarrow tables with times in seconds from the first sample; `.summary`;
+        and `.signals`, a table of the speed and the filtered motion, which `.motion` holds as arrays.
     """
     mount = check_mount(mount)
     finder = _shipped() if model is None else model if isinstance(model, Finder) else load_model(model)
@@ -104,11 +105,16 @@ def _describe(recording: Recording, findings: Findings, mount: str) -> dict[str,
     state_seconds: dict[str, float] = {}
     for state in findings.states or []:
         state_seconds[state.label] = state_seconds.get(state.label, 0) + state.end - state.start
+    unknown_seconds: dict[str, float] = {}
+    for state in findings.states or []:
+        if state.label == UNKNOWN and state.reason:
+            unknown_seconds[state.reason] = unknown_seconds.get(state.reason, 0) + state.end - state.start
+    handled_seconds = unknown_seconds.get("handled", 0.0)
     notes = list(recording.notes)
     if findings.motion is not None and findings.known_share < 0.995:
         why = "Earth axes have no forward direction" if mount == "earth" else "Forward is found from turns or speed"
         notes.append(f"{why}: accelerate and brake are not reported for {1 - findings.known_share:.0%} of the log.")
-    if findings.handled_seconds and mount not in ("auto", "earth"):
+    if handled_seconds and mount not in ("auto", "earth"):
         notes.append(f"The device was handled, so the mount {mount} counted only until then.")
     found = findings.mount
     return {
@@ -121,7 +127,7 @@ def _describe(recording: Recording, findings: Findings, mount: str) -> dict[str,
             "samples": len(recording.time),
             "gaps": len(gaps),
             "gap_seconds": round(float(gaps.sum()), 3),
-            "handled_seconds": round(findings.handled_seconds, 1),
+            "handled_seconds": round(handled_seconds, 1),
         },
         "mount": {
             "setting": mount,
@@ -131,5 +137,6 @@ def _describe(recording: Recording, findings: Findings, mount: str) -> dict[str,
             "matrix": None if found is None else found.astype(float).round(4).tolist(),
         },
         "state_seconds": {label: round(total, 3) for label, total in state_seconds.items()},
+        "unknown_seconds": {reason: round(total, 3) for reason, total in unknown_seconds.items()},
         "counts": dict(Counter(event.label for event in findings.events or [])),
     }

@@ -52,7 +52,7 @@ def run(command: str, argv: list[str]) -> int:
                 try:
                     result, page = outcome.result()
                     folder = claim_folder(args.out, log)
-                    write_result(result, folder, page)
+                    write_result(result, folder, page, args.signals)
                 except (InputError, OSError) as error:
                     failures[log] = str(error)
                     progress.say(f"imunet {command}: {log}: {failures[log]}", error=True)
@@ -85,6 +85,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--model", type=Path, metavar="FILE", help="a .safetensors or .onnx model, in place of the shipped one")
     add("--causal", action="store_true", help="decide as a live stream would, with a fixed delay")
     add("--report", action="store_true", help="also write HTML pages that work offline")
+    add("--signals", action="store_true", help="also write signals.csv: speed, acceleration and yaw rate at each step")
     add("--device", default="cpu", help="a torch device, such as cuda (default: cpu)")
     add("--jobs", type=_job_count, metavar="N", help="logs to work on at once (default: one for each core)")
     add_aggressive_option(parser)
@@ -132,7 +133,7 @@ def _recognizing(logs: list[Path], args: argparse.Namespace, progress: Progress)
                 progress.stage(f"recognising {log}")
                 result = recognizer.result()(recording)
                 page = _page(recording, result) if args.report else None
-        return replace(result, motion=None), page
+        return result if args.signals else replace(result, motion=None), page
 
     def work(log: Path) -> Outcome:
         try:

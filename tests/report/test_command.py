@@ -60,6 +60,16 @@ def test_one_log_gets_its_files_a_page_and_a_short_summary(place, tmp_path, caps
     assert page.locator("#events button").count() == len(rows(tmp_path / "out/drive/events.csv")) > 0
 
 
+def test_signals_are_written_on_request_and_match_pythons(place, tmp_path):
+    place("drive.csv")
+    assert recognize("drive.csv", "--signals") == 0
+    written, signals = rows(tmp_path / "out/drive/signals.csv"), imunet.recognize("drive.csv").signals
+    assert list(written[0]) == signals.column_names == ["time", "speed", "speed_sd", "forward", "left", "yaw_rate"]
+    for name, values in signals.to_pydict().items():
+        assert [float(row[name]) if row[name] else None for row in written] == pytest.approx(values, abs=1e-3)
+    assert list(rows(tmp_path / "out/drive/states.csv")[0])[-1] == "reason"
+
+
 def test_bad_logs_do_not_stop_the_others(place, tmp_path, capsys):
     place("logs/a.csv"), place("logs/z.csv", 180)
     (tmp_path / "logs/empty.csv").touch()

@@ -14,32 +14,55 @@ from imunet.io.atomic import atomic_path
 from imunet.io.spreadsheet import csv_text
 
 STATES_FILE, EVENTS_FILE, SUMMARY_FILE, REPORT_FILE = "states.csv", "events.csv", "summary.json", "report.html"
-DECIMALS = {"start": 6, "end": 6, "confidence": 4, "peak_g": 3, "heading_change_deg": 1}
+SIGNALS_FILE = "signals.csv"
+SIGNALS = ("time", "speed", "speed_sd", "forward", "left", "yaw_rate")
+DECIMALS = {
+    **{"start": 6, "end": 6, "confidence": 4, "peak_g": 3, "heading_change_deg": 1},
+    **{"time": 6, "speed": 3, "speed_sd": 3, "forward": 4, "left": 4, "yaw_rate": 5},
+}
 
 
 @dataclass
 class Motion:
-    """S evenly spaced steps of filtered motion in vehicle axes. NaN in gaps and while the device is handled."""
+    """S evenly spaced steps of filtered motion in vehicle axes. NaN while the state is `unknown`."""
 
     time: np.ndarray  # (S,) s
     forward: np.ndarray  # (S,) m/s², NaN while the mount is unknown
     left: np.ndarray  # (S,) m/s², NaN while the mount is unknown
     yaw_rate: np.ndarray  # (S,) rad/s, left positive
     state_probs: dict[str, np.ndarray]  # state name: (S,)
+    speed: np.ndarray | None = None  # (S,) m/s, NaN where it is not known
+    speed_sd: np.ndarray | None = None  # (S,) m/s, the standard deviation of `speed`
 
 
 @dataclass
 class Result:
     """One recognised log. A model that has no states, or no events, leaves that table `None`."""
 
-    states: pa.Table | None  # start, end, label, confidence
+    states: pa.Table | None  # start, end, label, confidence, reason
     events: pa.Table | None  # start, end, label, severity, confidence, peak_g, heading_change_deg
     summary: dict[str, Any]  # plain data: what was read and assumed, the mount, counts, trip score
     motion: Motion | None = None
 
+    @property
+    def signals(self) -> pa.Table | None:
+        """`time, speed, speed_sd, forward, left, yaw_rate` for each step, in SI units, and null where not known."""
+        if self.motion is None:
+            return None
+        blank = np.full(len(self.motion.time), np.nan)
+        columns = {name: getattr(self.motion, name) for name in SIGNALS}
+        return pa.table(
+            {
+                name: pa.array(blank if values is None else values, pa.float64(), from_pandas=True)
+                for name, values in columns.items()
+            }
+        )
 
-def write_result(result: Result, folder: str | os.PathLike[str], page: str | None = None) -> None:
-    """Write the result's tables and summary, and the report `page` if there is one, into `folder`.
+
+def write_result(
+    result: Result, folder: str | os.PathLike[str], page: str | None = None, signals: bool = False
+) -> None:
+    """Write the result's tables and summary into `folder`, with the report `page` and the `signals` if asked for.
 
     No file is replaced until all are written. Result files that this result lacks are removed.
     """
@@ -47,6 +70,7 @@ def write_result(result: Result, folder: str | os.PathLike[str], page: str | Non
         SUMMARY_FILE: json.dumps(plain_data(result.summary), indent=2) + "\n",
         STATES_FILE: _table_text(result.states),
         EVENTS_FILE: _table_text(result.events),
+        SIGNALS_FILE: _table_text(result.signals) if signals else None,
         REPORT_FILE: page,
     }
     with ExitStack() as renames:  # they happen in reverse, so the summary appears last
