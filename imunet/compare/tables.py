@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from imunet.compare import scoring
 from imunet.compare.report import Report
 from imunet.compare.scoring import Tally
+from imunet.scoring.figures import DELAY_FIGURES, EVENT_FIGURES, STATE_FIGURES, WITH_UNITS
 
 _TABLES = {
-    "states": ("States, by frame", scoring.STATE_FIGURES),
-    "events": ("Events", (*scoring.EVENT_FIGURES, "false events an hour")),
-    "delays": ("Delay and absolute error where states change and events begin", scoring.DELAY_FIGURES),
+    "states": ("States, by frame", STATE_FIGURES),
+    "events": ("Events", (*EVENT_FIGURES, "false events an hour")),
+    "delays": ("Delay and absolute error where states change and events begin", DELAY_FIGURES),
 }
 
 
@@ -21,7 +22,7 @@ def report_figures(report: Report, tallies: Mapping[str, Sequence[Tally]]) -> No
     for name, (title, figures) in _TABLES.items():
         rows = {model: {key: found[key] for key in figures if key in found} for model, found in summaries.items()}
         if rows := {model: row for model, row in rows.items() if row}:
-            report.scores(name, title, rows, scoring.WITH_UNITS)
+            report.scores(name, title, rows, WITH_UNITS)
 
 
 def report_confusion(report: Report, name: str, model: str, tallies: Sequence[Tally]) -> None:

@@ -10,6 +10,7 @@ from imunet.errors import InputError
 from imunet.io import Label
 from imunet.models.base import Event, Findings, State
 from imunet.runs import runs
+from imunet.scoring.matching import MIN_OVERLAP, match_spans
 from imunet.scoring.metrics import classification_scores
 
 TIME = np.arange(5001) / 50
@@ -76,6 +77,33 @@ def test_events_match_once_by_kind_and_count_severity_apart():
     assert found["14-class F1"] == pytest.approx((2 / 5 + 0 + 0) / 3)
     assert found["false events an hour"] == pytest.approx(3 / 45 * 3600)
     assert (found["onset delay, s"], found["onset error, s"]) == (0, 1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_matcher_agrees_with_trying_every_pair(seed):
+    rng = np.random.default_rng(seed)
+    found, true = (rng.uniform((0, 0.1), (40, 8), (count, 2)).cumsum(1) for count in rng.integers(15, size=2))
+    overlaps = {
+        (i, j): (min(a[1], b[1]) - max(a[0], b[0])) / (max(a[1], b[1]) - min(a[0], b[0]))
+        for i, a in enumerate(found)
+        for j, b in enumerate(true)
+    }
+    expected = []
+    while overlaps and max(overlaps.values()) >= MIN_OVERLAP:
+        i, j = max(overlaps, key=overlaps.get)
+        expected.append((i, j, overlaps[i, j]))
+        overlaps = {pair: overlap for pair, overlap in overlaps.items() if pair[0] != i and pair[1] != j}
+    assert list(zip(*match_spans(found, true), strict=True)) == expected
+
+
+def test_labels_without_a_track_score_as_those_with_one():
+    findings = Findings(
+        states((0, 30, "stationary"), (30, 100, "straight")).states,
+        events((50, 55, "brake", "normal"), (70, 75, "brake", "normal"), (90, 95, "brake", "normal")).events,
+    )
+    rows = [(0, 40, "stationary"), (40, 100, "straight"), (50, 55, "brake"), (60, 80, "none"), (85, 100, "unknown")]
+    found = scored(findings, "", *rows)
+    assert (found["state error"], found["event precision"], found["event recall"]) == pytest.approx((0.1, 0.5, 1))
 
 
 def test_one_endless_event_finds_nothing():
