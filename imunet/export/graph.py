@@ -10,8 +10,6 @@ import torch
 from onnxscript import opset18
 from torch import Tensor, nn
 
-from imunet.export.simplify import simplify
-
 OPSET, IR_VERSION = 18, 9
 
 
@@ -51,7 +49,6 @@ def to_onnx(
     finally:
         exporter_log.setLevel(level)
     model: onnx.ModelProto = program.model_proto
-    simplify(model.graph)
     _tidy(model.graph, {value.name: value.name for value in (*model.graph.input, *model.graph.output)}, prefix)
     model.ir_version = IR_VERSION
     return model

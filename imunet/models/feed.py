@@ -1,13 +1,18 @@
 """Between a log's clock and a model's: time steps in, times back out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from imunet.io.recording import Recording
-from imunet.nn.frontend.framing import MAX_GAP_SECONDS, TICKS_PER_SECOND
+from imunet.nn.frontend.framing import MAX_GAP_SECONDS, TICKS_PER_SECOND, Framer
+from imunet.nn.memory import Memory
 from imunet.vocabulary import mount_matrix
+
+Chunks = Iterable[tuple[np.ndarray, np.ndarray]]  # samples (N, 7), and the seconds before each (N,)
 
 CHUNK_SECONDS = 600  # of model time in one call, which bounds memory
 _MAX_GAP_TICKS = int(MAX_GAP_SECONDS * TICKS_PER_SECOND)
@@ -21,6 +26,24 @@ def mount_input(mount: str) -> np.ndarray:
     elif mount != "auto":
         declared[:3] = mount_matrix(mount)[0]
     return declared
+
+
+def mount_tensor(mount: str, device: torch.device) -> Tensor:
+    """`mount_input`, as a batch of one."""
+    return torch.from_numpy(mount_input(mount))[None].to(device)
+
+
+def finished_frames(
+    framer: Framer, samples: np.ndarray, dt: np.ndarray, memory: Memory, device: torch.device
+) -> Tensor:
+    """(1, steps, 10, channels): the steps that a chunk finishes, which may be none."""
+    return framer(torch.from_numpy(samples).to(device), torch.from_numpy(dt).to(device), memory / "framer")[None, :-1]
+
+
+def log_frames(framer: Framer, chunks: Chunks, device: torch.device) -> Iterator[Tensor]:
+    """A whole log's frames, at least one step at a time."""
+    memory = Memory()
+    return (frames for chunk in chunks if (frames := finished_frames(framer, *chunk, memory, device)).shape[1])
 
 
 def sample_rows(accel: np.ndarray, gyro: np.ndarray, speed: np.ndarray | None) -> np.ndarray:

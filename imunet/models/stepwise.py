@@ -1,7 +1,7 @@
 """Models that decide five times a second, and how their outputs become findings."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -11,14 +11,14 @@ from torch import Tensor
 from imunet.io.recording import MAX_STEP_SECONDS, Recording
 from imunet.io.results.result import Motion
 from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, Push, State
-from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.models.feed import Chunks, Clock, finished_frames, log_chunks, log_frames, mount_tensor
 from imunet.models.joining import INVALID, EventJoiner, StateJoiner
+from imunet.nn.frontend import Aligned, FrontEnd
 from imunet.nn.frontend.framing import STEP_SECONDS, TICKS_PER_SECOND, Framer
 from imunet.nn.memory import Memory
 from imunet.runs import true_runs
 from imunet.vocabulary import UNKNOWN
 
-Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
 Span = TypeVar("Span", State, Event)
 
 
@@ -161,25 +161,29 @@ class StepModel(Model, StepFinder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.framer = Framer()
+        self.front_end = FrontEnd()
+
+    @property
+    def framer(self) -> Framer:
+        return self.front_end.framer
 
     @abstractmethod
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
         """Causal outputs (batch, steps, ...) for `frames` (batch, steps >= 1, 10, 9) and `mount` (batch, 4)."""
 
-    def frames(self, samples: np.ndarray, dt: np.ndarray, memory: Memory) -> Tensor:
-        """(1, finished steps, 10, 9)."""
-        inputs = (torch.from_numpy(array).to(self.device) for array in (samples, dt))
-        return self.framer(*inputs, memory / "framer")[None, :-1]
+    def align_log(self, chunks: Chunks, mount: str, *causal: bool) -> list[Aligned]:
+        """A whole log in vehicle axes, as a batch of one, once for each mode in `causal`."""
+        evidence = self.front_end.gather(log_frames(self.framer, chunks, self.device))
+        return [self.front_end.align(evidence, mount_tensor(mount, self.device), mode) for mode in causal]
 
     def open(self, mount: str) -> Push:
-        memory, declared = Memory(), torch.from_numpy(mount_input(mount))[None].to(self.device)
+        memory, declared = Memory(), mount_tensor(mount, self.device)
         with torch.inference_mode():
             nothing = self(torch.zeros(1, 1, 10, 9, device=self.device), declared, Memory())
 
         @torch.inference_mode()
         def push(samples: np.ndarray, dt: np.ndarray) -> Outputs:
-            frames = self.frames(samples, dt, memory)
+            frames = finished_frames(self.framer, samples, dt, memory, self.device)
             steps = frames.shape[1]
             outputs = self(frames, declared, memory / "model") if steps else nothing
             return {name: rows[0, :steps].cpu().numpy() for name, rows in outputs.items()}

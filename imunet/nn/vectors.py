@@ -14,19 +14,24 @@ def unit(vector: Tensor) -> Tensor:
     return vector / length(vector).clamp(min=1e-10)
 
 
-def cross_product_table() -> Tensor:
-    """(3, 9). `(axis @ table)`, as a 3 × 3 matrix K, gives `vector @ K` = vector × axis."""
-    axes = torch.eye(3)
-    return torch.linalg.cross(axes[None], axes[:, None]).reshape(3, 9)
-
-
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """(..., 1)."""
     return (a * b).sum(-1, keepdim=True)
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
-    return (a[..., None, :] @ (b @ cross_product_table().to(b)).unflatten(-1, (3, 3)))[..., 0, :]
+    axes = torch.eye(3, dtype=a.dtype, device=a.device)
+    return outer(a, b) @ torch.linalg.cross(axes[:, None], axes[None]).reshape(9, 3)
+
+
+def outer(a: Tensor, b: Tensor) -> Tensor:
+    """(..., 9): the matrix a b', row by row."""
+    return (a[..., None] * b[..., None, :]).flatten(-2)
+
+
+def times(matrix: Tensor, vector: Tensor) -> Tensor:
+    """A `matrix` (..., 9), row by row, times a `vector`."""
+    return (matrix.unflatten(-1, (3, 3)) * vector[..., None, :]).sum(-1)
 
 
 def across(vector: Tensor, axis: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.models.feed import Clock, log_chunks
 from imunet.nn.filter_bank import FilterBank, Taps
 from imunet.nn.frontend.alignment import SIGNALS
 from imunet.nn.frontend.framing import Framer
@@ -55,9 +55,8 @@ def test_the_filter_bank_is_a_convolution_in_any_chunks():
 
 def align(model, log, mount="auto", mode="offline"):
     with torch.no_grad():
-        evidence = model.log_evidence(log_chunks(log, Clock(), 1))
-        signals, matrix = getattr(model, mode).alignment(evidence, torch.tensor(mount_input(mount))[None], Memory())
-    return dict(zip(SIGNALS, signals[0].T.numpy(), strict=True)), matrix[0].numpy()
+        (aligned,) = model.align_log(log_chunks(log, Clock(), 1), mount, mode == "causal")
+    return dict(zip(SIGNALS, aligned.signals[0].T.numpy(), strict=True)), aligned.mount[0].numpy()
 
 
 @pytest.mark.parametrize("mode", ["offline", "causal"])

@@ -7,17 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from imunet.io.recording import GRAVITY, Recording
-from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.io.recording import Recording
+from imunet.models.feed import Clock, log_chunks, log_frames, mount_tensor
 from imunet.nn.adaptive_window import AdaptiveWindow, Spans, gather_segments
 from imunet.nn.axis_filter import AxisFilter
-from imunet.nn.frontend.alignment import SIGNALS, Alignment
-from imunet.nn.frontend.evidence import DEGREE, Evidence, EvidenceGatherer
-from imunet.nn.frontend.framing import FRAME_RATE, FRAMES_PER_STEP, STEP_SECONDS, Framer
-from imunet.nn.frontend.windows import WindowMeans
-from imunet.nn.memory import Memory
+from imunet.nn.frontend import FrontEnd
+from imunet.nn.frontend.evidence import DEGREE
+from imunet.nn.frontend.framing import FRAME_RATE, FRAMES_PER_STEP, STEP_SECONDS, Channels
 from imunet.nn.segment_features import AXES
-from imunet.nn.vectors import across, cross, dot, unit
 
 CUTOFF_HZ = 0.5
 WATCHED = {"lateral": ("ay", "wz"), "longitudinal": ("ax",)}
@@ -26,7 +23,7 @@ YAW = AXES.index("wz")
 TAIL_SECONDS = 5 * STEP_SECONDS
 TURNING = 3 * DEGREE  # RMS yaw rate
 SEGMENTS_AT_ONCE = 128
-_SLANT = (0.8, 0.5, 0.33)  # stands in for forward until that is known; no usual mount has up here
+_FIELD_CHANNELS = 3
 
 
 class Frames(NamedTuple):
@@ -43,8 +40,7 @@ class Segmenter(nn.Module):
     def __init__(self, tracks: Sequence[str], filter: str = "kalman", cutoff_hz: float = CUTOFF_HZ) -> None:
         super().__init__()
         self.config = {"tracks": list(tracks), "filter": filter, "cutoff_hz": cutoff_hz}
-        self.framer, self.means, self.gatherer = Framer(), WindowMeans(), EvidenceGatherer()
-        self.alignments = nn.ModuleList(Alignment(causal) for causal in (False, True))
+        self.front_end = FrontEnd()
         self.filter = AxisFilter(len(AXES), filter, cutoff_hz)
         self.watched = [[AXES.index(axis) for axis in WATCHED.get(track, WATCHED_OTHERWISE)] for track in tracks]
         self.windows = nn.ModuleList(AdaptiveWindow(len(axes)) for axes in self.watched)
@@ -52,40 +48,18 @@ class Segmenter(nn.Module):
     @torch.no_grad()
     def frames(self, recording: Recording, mount: str, causal: bool, clock: Clock) -> tuple[Frames, Tensor]:
         """A log as a batch of one, and its mount (steps, 3, 3). The paper takes the mount as given."""
-        readings, evidence = self._sensed(recording, clock)
-        declared = torch.from_numpy(mount_input(mount))[None].to(readings.device)
-        aligned = self.alignments[causal](evidence, declared, Memory())
-        valid, known, yaw = (aligned.signals[0, :, SIGNALS.index(name)] for name in ("valid", "known", "yaw"))
-        forward, _, up = aligned.mount[0].unbind(1)
-        forward = torch.where(known[:, None] > 0.5, forward, unit(across(up.new_tensor(_SLANT), up)))
-        axes = torch.stack([forward, cross(up, forward), up], 1)
-        signals = (readings[..., : len(AXES)].reshape(len(axes), -1, 3) @ axes.mT).reshape(len(axes), -1, len(AXES))
-        signals[..., AXES.index("az")] -= GRAVITY
-        signals[..., YAW] -= dot(evidence.now[0, :, 3:6], up) - yaw[:, None]  # the gyro's bias
-        usable = (valid > 0.5) & (readings[..., -1].amin(1) > 0.5)
+        device = next(self.buffers()).device
+        chunks = list(log_frames(self.front_end.framer, _with_field(recording, clock), device))
+        inertial = [chunk[..., _FIELD_CHANNELS:] for chunk in chunks]
+        aligned = self.front_end.align(self.front_end.gather(inertial), mount_tensor(mount, device), causal)
+        field, channels = torch.cat(chunks, 1)[..., :_FIELD_CHANNELS], Channels.of(torch.cat(inertial, 1))
+        signals = aligned.turn(torch.cat([channels.accel, channels.gyro, field], -1))[0]
+        usable = (aligned.valid > 0.5)[0, :, 0] & (channels.valid.amin(2) > 0.5)[0, :, 0]
         if mount == "earth":  # turn with the car, from an unknown first heading
             heading = (signals[..., YAW] * usable[:, None]).double().flatten().cumsum(0) / FRAME_RATE
-            heading = heading.reshape(len(axes), -1).remainder(2 * torch.pi).float()
+            heading = heading.reshape(len(signals), -1).remainder(2 * torch.pi).float()
             signals = _turned(signals, heading.cos(), heading.sin())
-        return Frames(signals[None], usable[None], known[None] > 0.5), aligned.mount[0]
-
-    def _sensed(self, recording: Recording, clock: Clock) -> tuple[Tensor, Evidence]:
-        """Frames (steps, 10, 12) of nine readings and `Framer`'s three flags, and what they say about the mount."""
-        memory, device, done = Memory(), next(self.buffers()).device, 0
-        field = np.zeros((1, 3), np.float32) if recording.mag is None else recording.mag
-        readings, evidence = [], []
-        for samples, dt in log_chunks(recording, clock, TAIL_SECONDS):
-            mag = field.take(np.arange(done, done + len(dt)), 0, mode="clip")
-            done += len(dt)
-            inputs = (
-                torch.from_numpy(array).to(device) for array in (np.hstack([samples[:, :6], mag, samples[:, 6:]]), dt)
-            )
-            frames = self.framer(*inputs, memory / "framer")[:-1]
-            if len(frames):
-                inertial = torch.cat([frames[..., :6], frames[..., len(AXES) :]], -1)[None]
-                readings.append(frames)
-                evidence.append(self.gatherer(self.means(inertial, memory / "means"), memory / "evidence"))
-        return torch.cat(readings), Evidence(*(torch.cat(column, 1) for column in zip(*evidence, strict=True)))
+        return Frames(signals[None], usable[None], (aligned.known * aligned.valid)[..., 0] > 0.5), aligned.mount[0]
 
     def forward(self, frames: Frames) -> Frames:
         """The same frames, filtered."""
@@ -94,6 +68,14 @@ class Segmenter(nn.Module):
     def spans(self, filtered: Frames, track: int) -> Spans:
         """In steps."""
         return self.windows[track](filtered.signals[..., self.watched[track]], filtered.valid)
+
+
+def _with_field(recording: Recording, clock: Clock) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A log's chunks, with the magnetometer's readings, or zeros, ahead of each sample."""
+    field, done = np.zeros((1, _FIELD_CHANNELS), np.float32) if recording.mag is None else recording.mag, 0
+    for samples, dt in log_chunks(recording, clock, TAIL_SECONDS):
+        yield np.hstack([field.take(np.arange(done, done + len(dt)), 0, mode="clip"), samples]), dt
+        done += len(dt)
 
 
 class Cut(NamedTuple):

@@ -8,13 +8,11 @@ from torch import Tensor, nn
 
 from imunet.io.recording import GRAVITY
 from imunet.models.base import Layout, Outputs
-from imunet.models.feed import mount_input
+from imunet.models.feed import Chunks
 from imunet.models.recognizer import feature_sets
-from imunet.models.stepwise import Chunks, StepModel
+from imunet.models.stepwise import StepModel
 from imunet.nn.filter_bank import pick
-from imunet.nn.frontend.alignment import SIGNALS, Aligned, Alignment
-from imunet.nn.frontend.evidence import Evidence, EvidenceGatherer
-from imunet.nn.frontend.windows import WindowMeans
+from imunet.nn.frontend.alignment import SIGNALS, Aligned
 from imunet.nn.memory import Memory
 from imunet.nn.motion import MOTION, MotionFilter
 from imunet.nn.track_head import Mirror, Scores, TrackHead
@@ -24,11 +22,10 @@ STILL_CLASSES = ["moving", "still"]
 # A U-turn is a definition, not a class: a turn that goes far enough.
 EVENT_CLASSES = {track: [kind for kind in kinds if kind != "u_turn"] for track, kinds in TRACKS.items()}
 MANOEUVRE_PHASES = 3
-PEAK_SMOOTHING = (0.22, 0.56, 0.22)  # with the steps' own taper, a Gaussian of 0.15 s
+NEIGHBOUR_SHARE = 0.22  # in a peak; with the steps' own taper, a Gaussian of 0.15 s
 
 _SENSED = {name: row for row, name in enumerate((*SIGNALS, "yaw_size"))}
 _FILTERED = {name: row for row, name in enumerate((*_SENSED, "still", *MOTION))}
-_MEASURED = ("pedal", "sideways", "yaw", "horizontal", "valid", "known", "still")
 
 
 class Reach(NamedTuple):
@@ -50,15 +47,12 @@ def _twin(name: str) -> str:
 class Chain(nn.Module):
     """One mode of the recogniser, from aligned signals to posteriors. `classes` names each head's classes."""
 
-    delays: Tensor
-
     def __init__(
         self, classes: Mapping[str, Sequence[str]], causal: bool, width: int, vectors: int, kalman: bool, hmm: bool
     ) -> None:
         super().__init__()
         self.reach = CAUSAL_REACH if causal else OFFLINE_REACH
         self.classes = {"still": STILL_CLASSES, **classes}
-        self.alignment = Alignment(causal)
         self.motion = MotionFilter(causal, kalman)
         self.heads = nn.ModuleList()
         for track, names in self.classes.items():
@@ -75,7 +69,6 @@ class Chain(nn.Module):
             ahead = getattr(self.reach, track if track in ("still", "state") else "event")
             size = (width // 2, vectors // 4) if track == "still" else (width, vectors)
             self.heads.append(TrackHead(*features, PAST_STEPS, ahead, phases, causal, mirror, *size, hmm))
-        self.register_buffer("delays", _delays(self.reach), persistent=False)
 
     def head(self, track: str) -> TrackHead:
         return self.heads[list(self.classes).index(track)]  # type: ignore[return-value]
@@ -144,7 +137,6 @@ class Recognizer(StepModel):
         self.config = {"states": self.states, "events": events, "width": width, "vectors": vectors}
         self.config |= {"kalman": kalman, "hmm": hmm}
         self.tracks = {track: [NONE, *names] for track, names in events.items()}
-        self.windows, self.gatherer = WindowMeans(), EvidenceGatherer()
         with_states = ({"state": self.states} if states else {}) | self.tracks
         # Offline, the usual states follow from the other heads, and so always agree with the events.
         implied = self.states == list(STATES) and events.get("lateral") == EVENT_CLASSES["lateral"]
@@ -157,24 +149,13 @@ class Recognizer(StepModel):
         reach = CAUSAL_REACH if causal else OFFLINE_REACH
         return Layout(self.states, self.tracks, reach.still + reach.state, reach.still + reach.event)
 
-    def evidence(self, frames: Tensor, memory: Memory) -> Evidence:
-        return self.gatherer(self.windows(frames, memory / "windows"), memory / "evidence")
-
-    def log_evidence(self, chunks: Chunks) -> Evidence:
-        """The evidence of a whole log, a chunk at a time."""
-        memory = Memory()
-        steps = (self.frames(*chunk, memory) for chunk in chunks)
-        parts = [self.evidence(frames, memory) for frames in steps if frames.shape[1]]
-        return Evidence(*(torch.cat(column, 1) for column in zip(*parts, strict=True)))
-
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
-        aligned = self.causal.alignment(self.evidence(frames, memory), mount, memory / "alignment")
-        return self._outputs(self.causal, aligned, memory / "chain")
+        return self._outputs(self.causal, self.front_end(frames, mount, memory / "front_end"), memory / "chain")
 
-    def smooth(self, evidence: Evidence, mount: Tensor) -> dict[str, Tensor]:
+    def smooth(self, aligned: Aligned) -> dict[str, Tensor]:
         """Offline outputs for whole logs, with decoded paths."""
         chain = self.offline
-        outputs = self._outputs(chain, chain.alignment(evidence, mount, Memory()), Memory())
+        outputs = self._outputs(chain, aligned, Memory())
         for track in list(chain.classes)[1:]:
             outputs[f"{track}_path"] = chain.head(track).decode(outputs[f"{track}_probs"])
         if self.states and "state" not in chain.classes:
@@ -186,15 +167,16 @@ class Recognizer(StepModel):
         if causal:
             return super().run(chunks, mount, causal)
         with torch.inference_mode():
-            declared = torch.from_numpy(mount_input(mount))[None].to(self.device)
-            outputs = self.smooth(self.log_evidence(chunks), declared)
+            outputs = self.smooth(*self.align_log(chunks, mount, False))
         return {name: rows[0].cpu().numpy() for name, rows in outputs.items()}
 
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
         scores, rows = chain(aligned.signals, memory)
-        measured = memory.extend("measured", chain.rows(rows, _MEASURED), chain.reach.event + 1, dim=2)
-        delayed = nn.functional.conv1d(measured, chain.delays).mT
-        motion, horizontal, state_valid, valid, known, still = delayed.split([3, 1, 1, 1, 1, 1], -1)
+        pedal, sideways, horizontal = _smoothed(
+            chain.rows(rows, ("pedal", "sideways", "horizontal")), chain.reach.event, memory
+        )
+        late = memory.delay("measured", chain.rows(rows, ("yaw", "valid", "known", "still")).mT, chain.reach.event)
+        yaw, valid, known, still = late.split(1, -1)
         known = known > 0.5
 
         outputs = {}
@@ -204,35 +186,30 @@ class Recognizer(StepModel):
             moving = scores["lateral"].classes @ _implied_states(rows) * (1 - still)
             outputs["state_probs"] = torch.cat([still, moving[..., 1:]], -1)
         if self.states:
-            outputs["state_valid"] = state_valid[..., 0]
+            outputs["state_valid"] = memory.delay("valid", chain.rows(rows, ["valid"])[:, 0], chain.reach.state)
         for track, names in self.tracks.items():
             probs, none = scores[track].classes, torch.eye(len(names), dtype=rows.dtype, device=rows.device)[0]
             outputs[f"{track}_probs"] = probs.where(known, none) if chain.needs_forward(track) else probs
         if self.tracks:
             finishing = [chain.head(track).finishing(scores[track].phases) for track in self.tracks]
-            along = {"longitudinal": motion[..., :1], "lateral": motion[..., 1:2].where(known, horizontal)}
+            along = {"longitudinal": pedal, "lateral": sideways.where(known, horizontal)}
             outputs["finishing"] = torch.cat(finishing, -1)
             outputs["intensity"] = (
                 torch.cat([along.get(track, horizontal) for track in self.tracks], -1).abs() / GRAVITY
             )
         return outputs | {
-            "motion": motion,
+            "motion": torch.cat([pedal, sideways, yaw], -1),
             "event_valid": valid[..., 0],
             "mount_matrix": aligned.mount,
-            "mount_known": aligned.signals[..., _SENSED["known"]],
+            "mount_known": (aligned.known * aligned.valid)[..., 0],
         }
 
 
-def _delays(reach: Reach) -> Tensor:
-    """Kernels that smooth the accelerations, and make each of `_MEASURED` as late as the heads. Valid comes twice."""
-    kernels = torch.zeros(len(_MEASURED) + 1, len(_MEASURED), reach.event + 2)
-    for output, name in enumerate((*_MEASURED[:4], "valid", *_MEASURED[4:])):
-        kernel = kernels[output, _MEASURED.index(name)]
-        if name in ("pedal", "sideways", "horizontal"):
-            kernel[:3] = torch.tensor(PEAK_SMOOTHING)
-        else:
-            kernel[-1 - (reach.state if output == 4 else reach.event)] = 1
-    return kernels
+def _smoothed(rows: Tensor, delay: int, memory: Memory) -> tuple[Tensor, ...]:
+    """Each of `rows` (batch, channels, time) as (batch, time, 1), smoothed as peaks are and `delay` >= 1 steps late."""
+    history = memory.extend("smoothed", memory.delay("peaks", rows.mT, delay - 1), 2)
+    before, centre, after = history[:, :-2], history[:, 1:-1], history[:, 2:]
+    return (centre + NEIGHBOUR_SHARE * (before + after - 2 * centre)).split(1, -1)
 
 
 def _implied_states(like: Tensor) -> Tensor:

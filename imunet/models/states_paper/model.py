@@ -7,18 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from imunet.errors import InputError
-from imunet.io.recording import GRAVITY
 from imunet.models.base import Layout, Outputs
-from imunet.models.feed import mount_input
-from imunet.models.stepwise import Chunks, StepModel
+from imunet.models.feed import Chunks, log_frames, mount_tensor
+from imunet.models.stepwise import StepModel
 from imunet.nn import HMM, CategoricalEmissions, KalmanFilter, KernelSVM
 from imunet.nn.codebook import Codebook
-from imunet.nn.frontend.alignment import SIGNALS, Aligned, Alignment
-from imunet.nn.frontend.evidence import Evidence, EvidenceGatherer
-from imunet.nn.frontend.framing import FRAME_RATE, STEP_SECONDS
-from imunet.nn.frontend.windows import WindowMeans
+from imunet.nn.frontend.alignment import Aligned
+from imunet.nn.frontend.framing import FRAME_RATE, STEP_SECONDS, Channels
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, cross, dot, unit
 from imunet.nn.window_statistics import WindowStatistics, path_statistics
 from imunet.vocabulary import STATES
 
@@ -27,10 +23,6 @@ PATH_WINDOW = 25  # samples
 CHUNK_STEPS = 3000
 # Any other class is a manoeuvre, with an entry, a core and an exit to either side.
 HIDDEN_STATES, MANOEUVRE_STATES = {"stationary": 1, "straight": 3}, 6
-# Stands in for forward until that is known. No usual mount has it pointing up.
-_ANY_DIRECTION = (0.8, 0.5, 0.33)
-_MOTION = [SIGNALS.index(name) for name in ("forward", "left", "yaw")]
-_YAW, _KNOWN, _VALID = (SIGNALS.index(name) for name in ("yaw", "known", "valid"))
 
 
 class Calibrated(NamedTuple):
@@ -40,7 +32,7 @@ class Calibrated(NamedTuple):
     @property
     def valid(self) -> Tensor:
         """(batch, steps), 1 or 0."""
-        return self.aligned.signals[..., _VALID]
+        return self.aligned.valid[..., 0]
 
 
 class StatesPaper(StepModel):
@@ -85,8 +77,6 @@ class StatesPaper(StepModel):
         membership = torch.eye(len(states)).repeat_interleave(torch.tensor(self.hidden_counts), 0)
         self.register_buffer("membership", membership, persistent=False)
 
-        self.windows, self.gatherer = WindowMeans(), EvidenceGatherer()
-        self.live_alignment, self.whole_alignment = Alignment(causal=True), Alignment(causal=False)
         self.kalman = KalmanFilter.acceleration_angle_rate(1 / FRAME_RATE, angle_measured=False)
         self.statistics = WindowStatistics(FRAME_RATE // rate, [reach * self.per_step for reach in reaches])
         hidden = len(membership)
@@ -103,17 +93,11 @@ class StatesPaper(StepModel):
     def layout(self, causal: bool) -> Layout:
         return Layout(self.states, {}, self.statistics_delay + self.path_delay + causal * self.lag_steps)
 
-    def _evidence(self, frames: Tensor, memory: Memory) -> Evidence:
-        return self.gatherer(self.windows(frames, memory / "windows"), memory / "evidence")
-
     def calibrate_log(self, chunks: Chunks, mount: str) -> Calibrated:
         """A whole log in vehicle axes."""
-        memory = Memory()
-        frames = [part for chunk in chunks if (part := self.frames(*chunk, memory)).shape[1]]
-        parts = [self._evidence(part, memory) for part in frames]
-        evidence = Evidence(*(torch.cat(column, 1) for column in zip(*parts, strict=True)))
-        declared = torch.from_numpy(mount_input(mount))[None].to(self.device)
-        return _calibrated(torch.cat(frames, 1), evidence, self.whole_alignment(evidence, declared, Memory()))
+        frames = list(log_frames(self.framer, chunks, self.device))
+        aligned = self.front_end.align(self.front_end.gather(frames), mount_tensor(mount, self.device), causal=False)
+        return _calibrated(torch.cat(frames, 1), aligned)
 
     def denoise(self, signals: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """Filtered acceleration and rate (batch, frames, 6), and each frame's change of angle (batch, frames, 3)."""
@@ -155,8 +139,7 @@ class StatesPaper(StepModel):
         return path_statistics(history[:, self.per_step - 1 :], PATH_WINDOW, self.per_step)
 
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
-        evidence = self._evidence(frames, memory)
-        calibrated = _calibrated(frames, evidence, self.live_alignment(evidence, mount, memory / "alignment"))
+        calibrated = _calibrated(frames, self.front_end(frames, mount, memory / "front_end"))
         symbols = self.observe(self.describe(calibrated.signals, memory), calibrated.valid, memory)
         lag = self.lag_steps * self.per_step
         state = memory.recall("viterbi", (frames.shape[0], lag + 2, self.hmm.num_states), frames)
@@ -178,23 +161,18 @@ class StatesPaper(StepModel):
             }
 
     def _outputs(self, logits: Tensor, calibrated: Calibrated, causal: bool, memory: Memory) -> dict[str, Tensor]:
-        signals, mount = calibrated.aligned
+        aligned = calibrated.aligned
         return {
             "state_probs": logits.softmax(-1),
             "state_valid": memory.delay("state_valid", calibrated.valid, self.layout(causal).state_delay),
-            "motion": signals[..., _MOTION],
+            "motion": torch.cat([aligned.forward, aligned.left, aligned.yaw], -1) * aligned.valid,
             "event_valid": calibrated.valid,
-            "mount_matrix": mount,
-            "mount_known": signals[..., _KNOWN],
+            "mount_matrix": aligned.mount,
+            "mount_known": (aligned.known * aligned.valid)[..., 0],
         }
 
 
-def _calibrated(frames: Tensor, evidence: Evidence, aligned: Aligned) -> Calibrated:
-    """Turn each frame into vehicle axes, and take out gravity and the bias of the yaw rate."""
-    forward, _, up = aligned.mount.unbind(2)
-    yaw, known, valid = (aligned.signals[..., row, None] for row in (_YAW, _KNOWN, _VALID))
-    forward = forward + (1 - known) * unit(across(up.new_tensor(_ANY_DIRECTION), up))
-    axes = torch.stack([forward, cross(up, forward), up], -1)
-    signals = torch.cat([frames[..., :3] @ axes, frames[..., 3:6] @ axes], -1)
-    offsets = nn.functional.pad(dot(evidence.now[..., 3:6], up) - yaw, (5, 0)) + up.new_tensor([0, 0, GRAVITY, 0, 0, 0])
-    return Calibrated((signals - offsets[:, :, None]) * valid[..., None] * frames[..., -1:], aligned)
+def _calibrated(frames: Tensor, aligned: Aligned) -> Calibrated:
+    channels = Channels.of(frames)
+    turned = aligned.turn(torch.cat([channels.accel, channels.gyro], -1))
+    return Calibrated(turned * aligned.valid[..., None] * channels.valid, aligned)

@@ -5,15 +5,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from imunet.functional import running_sum
+from imunet.io.recording import GRAVITY
 from imunet.nn.frontend.evidence import DEGREE, ENERGIES, Evidence
+from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import cross_product_table, length, unit
+from imunet.nn.vectors import across, cross, dot, length, outer, times, unit
 
 LEVELS = tuple(f"{level}_{energy}" for level in ("quiet", "moving") for energy in ENERGIES)
-SIGNALS = ("forward", "left", "pitch", "yaw", "horizontal", "known", "valid", "speed", "has_speed", *ENERGIES, *LEVELS)
+_SCALARS = ("forward", "left", "pitch", "yaw", "horizontal", "known", "valid", "speed", "has_speed")
+SIGNALS = (*_SCALARS, *ENERGIES, *LEVELS)
 
 HANDLING_LEAD_STEPS = 7
+USUAL_ACCEL, USUAL_RATE = 0.1, 0.4 * DEGREE  # RMS of an energy
+# Stands in for forward until that is known. No usual mount has it pointing up.
+ANY_DIRECTION = (0.8, 0.5, 0.33)
 
 # Evidence for the forward axis is a squared t statistic.
 KNOWN_EVIDENCE = 7.0
@@ -23,8 +28,38 @@ INDEPENDENT_STEPS = 10
 
 
 class Aligned(NamedTuple):
-    signals: Tensor  # (batch, time, len(SIGNALS)); SI units, and log energies on a scale of about 1; 0 where invalid
+    """A log in vehicle axes, every 0.2 s. Shapes are (batch, time, 1) unless said otherwise."""
+
+    forward: Tensor  # m/s², 0 until `known`
+    left: Tensor  # m/s², 0 until `known`
+    pitch: Tensor  # rad/s, nose down; 0 until `known`
+    yaw: Tensor  # rad/s, to the left
+    horizontal: Tensor  # m/s², the size of the level acceleration
+    known: Tensor  # 1 once forward is known
+    valid: Tensor  # 1 where the step can be judged
+    speed: Tensor  # m/s, the log's own
+    has_speed: Tensor
+    energies: Tensor  # (batch, time, len(ENERGIES)), logarithms on a scale of about 1
+    levels: Tensor  # (batch, time, len(LEVELS)), their means for this device, at rest and moving
     mount: Tensor  # (batch, time, 3, 3): forward, left and up in sensor axes; forward and left are 0 until known
+    yaw_bias: Tensor  # rad/s
+
+    @property
+    def signals(self) -> Tensor:
+        """(batch, time, len(SIGNALS)); 0 where not valid."""
+        return torch.cat([*(getattr(self, name) for name in _SCALARS), self.energies, self.levels], -1) * self.valid
+
+    def turn(self, frames: Tensor) -> Tensor:
+        """Acceleration, rate and any more vectors (batch, time, 10, 3 × vectors), from sensor to vehicle axes.
+
+        Gravity and the yaw rate's bias are taken out. Until forward is known, x and y are level but arbitrary.
+        """
+        forward, _, up = self.mount.unbind(2)
+        forward = forward + (1 - self.known) * unit(across(up.new_tensor(ANY_DIRECTION), up))
+        axes = torch.stack([forward, cross(up, forward), up], -1)
+        accel, gyro, *others = (vector @ axes for vector in frames.split(3, -1))
+        vertical = up.new_tensor([0, 0, 1])
+        return torch.cat([accel - GRAVITY * vertical, gyro - self.yaw_bias[..., None] * vertical, *others], -1)
 
 
 class Alignment(nn.Module):
@@ -34,84 +69,88 @@ class Alignment(nn.Module):
     mode the future too. Regression, unlike plain correlation, is not misled by drivers who speed up out of turns.
     """
 
-    centres: Tensor
-    priors: Tensor
-    crossing: Tensor
-    wanted: Tensor
+    usual_energies: Tensor
 
-    def __init__(self, causal: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.causal = causal
-        centres = torch.tensor([0.1**2, (0.4 * DEGREE) ** 2] * 4).log()
-        # Each weighted mean starts from one step of no bias and ordinary noise.
-        priors = torch.cat([torch.zeros(6), centres, torch.ones(1)])
-        wanted = torch.tensor([0, 1, 4, 8])  # of (acceleration, rate for pitch, rate for yaw) × (forward, left, up)
-        buffers = {"centres": centres, "priors": priors, "crossing": cross_product_table(), "wanted": wanted}
-        for name, value in buffers.items():
-            self.register_buffer(name, value, persistent=False)
+        self.register_buffer("usual_energies", 2 * torch.tensor([USUAL_ACCEL, USUAL_RATE] * 4).log(), persistent=False)
 
-    def forward(self, evidence: Evidence, declared: Tensor, memory: Memory) -> Aligned:
+    def forward(self, evidence: Evidence, declared: Tensor, causal: bool, memory: Memory) -> Aligned:
         """`declared` is (batch, 4): forward in sensor axes or zeros, then 1 for a log in earth axes."""
-        now, weights, swings, pull, speed, valid, undisturbed, keep = evidence
-        batch = now.shape[0]
-        if not self.causal:  # handling begins before it is plain
-            lead = nn.functional.pad(-undisturbed.mT, (0, HANDLING_LEAD_STEPS), value=-1)
-            undisturbed = -nn.functional.max_pool1d(lead, HANDLING_LEAD_STEPS + 1, 1).mT
-            valid, weights, swings, pull = (part * undisturbed for part in (valid, weights, swings, pull))
-        moments = (weights[..., None] * now[:, :, None]).flatten(2)
-        products = (swings[..., None] * swings[:, :, None]).flatten(2)
-        keep = keep * undisturbed
-        totals = self._totals(torch.cat([moments, products, pull], -1), keep[..., 0], memory)[:, :, None]
-        gravity, spin, _, steps, moments, products, pull = totals.split([3, 3, 8, 1, 30, 16, 3], -1)
-        moments = moments.reshape(batch, -1, 2, 15) + self.priors
-        means = moments / moments[..., 14:]
+        step = evidence if causal else _handled_earlier(evidence)
+        energies = (step.log_energies - self.usual_energies) / 4
+        terms = {
+            "steps": step.valid,
+            "accel": step.valid * step.accel,
+            "gyro": step.valid * step.gyro,
+            "quiet_steps": step.quiet,
+            "quiet_gyro": step.quiet * step.gyro,
+            "quiet_energies": step.quiet * energies,
+            "moving_steps": step.moving,
+            "moving_energies": step.moving * energies,
+            "spread": outer(step.swing, step.swing),
+            "cornering": step.swing * step.yaw_swing,
+            "yaw_power": step.yaw_swing * step.yaw_swing,
+            "pull": step.pull,
+        }
+        total = fading_sums(terms, step.keep * step.undisturbed, causal, memory)
+        up = unit(total["accel"])
 
-        up = unit(gravity)
-        turn = (up @ self.crossing).reshape(batch, -1, 3, 3)
-        flatten = turn @ turn.mT  # projects onto the horizontal
-        moved = (1 - undisturbed).cumsum(1) + memory.recall("moved", (batch, 1, 1), now)
+        declared_forward, earth_axes = declared[:, None].split([3, 1], -1)
+        moved = (1 - step.undisturbed).cumsum(1) + memory.recall("moved", (up.shape[0], 1, 1), up)
         memory.store("moved", moved[:, -1:].clamp(max=1))
-        hint = torch.where(moved[..., None] < 0.5, DECLARED_EVIDENCE * declared[:, None, None, :3], 0)
-        pull = pull * (MAX_SPEED_EVIDENCE / (length(pull) ** 2 + 100**2).sqrt())
-        turned = _turn_evidence(products.reshape(batch, -1, 4, 4), turn, flatten, moments[:, :, 1:, 14:] - 1)
-        ahead = (turned + pull + hint) @ flatten
+        from_user = torch.where(moved < 0.5, DECLARED_EVIDENCE * declared_forward, 0)
+        from_speed = total["pull"] * (MAX_SPEED_EVIDENCE / (dot(total["pull"], total["pull"]) + 100**2).sqrt())
+        ahead = across(_from_turns(total, up) + from_speed + from_user, up)
         sureness = length(ahead)
-        known = torch.where(sureness > KNOWN_EVIDENCE, 1 - declared[:, None, None, 3:], 0)
+        known = torch.where(sureness > KNOWN_EVIDENCE, 1 - earth_axes, 0)
         forward = ahead * (known / sureness.clamp(min=1))
-        mount = torch.cat([forward, forward @ turn.mT, up], 2)
+        left = cross(up, forward)
 
-        accel, gyro, energies, _ = now[:, :, None].split([3, 3, 8, 1], -1)
+        # Each mean starts from one step of no bias and ordinary noise.
+        quiet_steps, moving_steps = total["quiet_steps"] + 1, total["moving_steps"] + 1
+        yaw_bias = dot(total["quiet_gyro"], up) / quiet_steps
         # A car cannot pitch for long, so the plain mean shows that bias well before any quiet spell does.
-        quiet = moments[:, :, :1]
-        pitch_bias = (quiet[..., 3:6] + spin) / (quiet[..., 14:] + steps)
-        turned = torch.cat([accel, gyro - pitch_bias, gyro - means[:, :, :1, 3:6]], 2) @ mount.mT
-        signals = [
-            turned.flatten(2).index_select(2, self.wanted),
-            length(accel @ flatten)[:, :, 0],
-            known[:, :, 0],
-            valid,
-            speed,
-            ((torch.cat([energies, means[..., 6:14]], 2) - self.centres) / 4).flatten(2),
-        ]
-        return Aligned(torch.cat(signals, -1) * valid, mount)
+        pitch_bias = (total["quiet_gyro"] + total["gyro"]) / (quiet_steps + total["steps"])
+        return Aligned(
+            forward=dot(step.accel, forward),
+            left=dot(step.accel, left),
+            pitch=dot(step.gyro - pitch_bias, left),
+            yaw=dot(step.gyro, up) - yaw_bias,
+            horizontal=length(across(step.accel, up)),
+            known=known,
+            valid=step.valid,
+            speed=step.speed,
+            has_speed=step.has_speed,
+            energies=energies,
+            levels=torch.cat([total["quiet_energies"] / quiet_steps, total["moving_energies"] / moving_steps], -1),
+            mount=torch.stack([forward, left, up], 2),
+            yaw_bias=yaw_bias,
+        )
 
-    def _totals(self, values: Tensor, keep: Tensor, memory: Memory) -> Tensor:
-        totals = running_sum(values, keep, memory.recall("totals", (values.shape[0], values.shape[2]), values))
-        memory.store("totals", totals[:, -1])
-        return totals if self.causal else running_sum(values.flip(1), keep.flip(1)).flip(1).add_(totals).sub_(values)
+
+def _handled_earlier(evidence: Evidence) -> Evidence:
+    """Handling begins before it is plain."""
+    lead = nn.functional.pad(-evidence.undisturbed.mT, (0, HANDLING_LEAD_STEPS), value=-1)
+    undisturbed = -nn.functional.max_pool1d(lead, HANDLING_LEAD_STEPS + 1, 1).mT
+    weighted = ("valid", "quiet", "moving", "swing", "yaw_swing", "pull")
+    return evidence._replace(
+        undisturbed=undisturbed, **{name: getattr(evidence, name) * undisturbed for name in weighted}
+    )
 
 
-def _turn_evidence(products: Tensor, turn: Tensor, flatten: Tensor, moving_steps: Tensor) -> Tensor:
-    """Forward, as long as the evidence for it. In the plane, left = adj(S) c, so forward = S (c × up).
+def _from_turns(total: dict[str, Tensor], up: Tensor) -> Tensor:
+    """Forward, as long as the evidence for it.
 
-    `products` (..., 4, 4) holds S, the spread of acceleration, and c, its products with the yaw rate.
+    With S the spread of level acceleration and c its product with the yaw rate, left is S⁻¹ c. In a plane, that puts
+    forward along S (c × up), which needs no inverse.
     """
-    spread, together, yaw_power = products[..., :3, :3], products[..., 3:, :3], products[..., 3:, 3:]
-    rough = together @ turn
-    plane = torch.cat([rough, together @ flatten], -2)
-    bent = plane @ spread + (0.1**2 * moving_steps + 1) * plane
-    along, mixed, _, sideways = (plane @ bent.mT).flatten(-2)[..., None, :].split(1, -1)
-    # c' S⁻¹ c is the part of the yaw power that acceleration explains.
-    explained = along * length(rough) ** 4 / (along * sideways - mixed * mixed).clamp(min=1e-12)
-    fit = explained / (yaw_power + 6 * (3 * DEGREE) ** 2)
-    return unit(bent[..., :1, :] @ flatten) * (fit * (moving_steps / INDEPENDENT_STEPS + 5))
+    sideways = across(total["cornering"], up)
+    ahead = cross(sideways, up)
+    ridge = 0.1**2 * total["moving_steps"] + 1
+    bent_ahead, bent_sideways = (times(total["spread"], axis) + ridge * axis for axis in (ahead, sideways))
+    along, mixed = dot(ahead, bent_ahead), dot(ahead, bent_sideways)
+    determinant = along * dot(sideways, bent_sideways) - mixed * mixed
+    explained = along * dot(ahead, ahead) ** 2 / determinant.clamp(min=1e-12)  # c' S⁻¹ c
+    fit = explained / (total["yaw_power"] + 6 * (3 * DEGREE) ** 2)
+    return unit(across(bent_ahead, up)) * fit * (total["moving_steps"] / INDEPENDENT_STEPS + 5)

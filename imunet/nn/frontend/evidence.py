@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from imunet.io.recording import GRAVITY
 from imunet.nn.frontend.framing import STEP_SECONDS
-from imunet.nn.frontend.windows import BEFORE, BRIEF, EARLIER, LONG, LONG_STEPS, NOW, SHORT, TWO_BEFORE, Windows
+from imunet.nn.frontend.windows import LONG_STEPS, Windows
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import length, unit
+from imunet.nn.vectors import across, dot, length, unit
 
 ENERGIES = (
     "heave_change",
@@ -23,127 +23,126 @@ ENERGIES = (
     "fast_gyro",
 )
 DEGREE = math.pi / 180
+QUIETEST_ACCEL, QUIETEST_RATE = 0.004, 0.015 * DEGREE  # RMS; any less counts as this much
 HANDLING_HOLD_STEPS = 10
 KEEP = 1 - STEP_SECONDS / 900  # evidence fades over a quarter of an hour
 KEEP_IN_GAP = 0.8  # and within seconds, once a gap is long enough to turn the device in
 
-# Differences between windows, then two windows alone.
-_CONTRASTS = [(NOW, BEFORE), (BEFORE, TWO_BEFORE), (NOW, SHORT), (BEFORE, SHORT), (SHORT, LONG), (EARLIER, LONG)]
-_CHANGE, _DRIFT, _UNREST, _SWING, _EARLIER_SWING, _BRIEF, _SHORT = slice(2), slice(2, 4), slice(2, 6), 4, 5, 6, 7
-# Each contrast's squared acceleration and rate, along gravity and across it.
-_HEAVE, _SURGE, _YAW, _TILT = range(4)
-
 
 class Evidence(NamedTuple):
-    """All are (batch, time, channels)."""
+    """All are (batch, time, channels), in sensor axes."""
 
-    now: Tensor  # acceleration (3), rate (3), log energies (8), 1
-    weights: Tensor  # how far the step counts as valid, as quiet and as moving
-    swings: Tensor  # slow horizontal acceleration (3) and yaw rate, about their 8 s means
-    pull: Tensor  # acceleration (3) times the change in speed that it went with
-    speed: Tensor  # m/s, and whether there is one
+    accel: Tensor  # (3) m/s²
+    gyro: Tensor  # (3) rad/s
+    log_energies: Tensor  # one for each of `ENERGIES`
+    quiet: Tensor  # how well the step shows the gyro's bias
+    moving: Tensor  # how far it counts as driving
+    swing: Tensor  # (3) slow horizontal acceleration, about its 8 s mean
+    yaw_swing: Tensor  # slow yaw rate, likewise
+    pull: Tensor  # (3) acceleration times the change in speed that it went with
+    speed: Tensor  # m/s
+    has_speed: Tensor
     valid: Tensor  # 1 unless in a gap or handled
     undisturbed: Tensor  # 0 while the device is moved, and a little after
     keep: Tensor  # the share of older evidence that still counts after this step
 
 
-def _weights(*terms: tuple[int | slice, int, float]) -> Tensor:
-    """(34,) weights on (contrast, part) squares, and none on the two fast energies."""
-    weights = torch.zeros(8, 4)
-    for contrasts, part, weight in terms:
-        weights[contrasts, part] = weight
-    return nn.functional.pad(weights.flatten(), (0, 2))
+class Squares(NamedTuple):
+    """Squared sizes (batch, time, 1) of an acceleration and a rate, along gravity and across it."""
+
+    heave: Tensor
+    surge: Tensor
+    yaw: Tensor
+    tilt: Tensor
 
 
-def _sums() -> tuple[Tensor, Tensor]:
-    """Weights (34, 18) and offsets that make the 8 energies, unrest, motion and the 8 squares that show handling."""
-    parts = [(_CHANGE, _HEAVE), (_CHANGE, _TILT), (_CHANGE, _SURGE), (_CHANGE, _YAW), (_DRIFT, _SURGE), (_DRIFT, _YAW)]
-    fast_accel, fast_gyro = torch.eye(34)[32:]
-    energies = [*(_weights((*part, 0.5)) for part in parts), fast_accel, fast_gyro]
-    unrest = 300 * _weights((_UNREST, _YAW, 1), (_UNREST, _SURGE, 2e-4), (_UNREST, _TILT, 1))
-    motion = _weights((_SWING, _YAW, 1 / DEGREE**2), (_SWING, _SURGE, 4))
-    rates = [_weights((window, part, 1)) for part in (_TILT, _YAW) for window in (_BRIEF, _SHORT)]
-    heave, surge = (_weights((_SHORT, part, 1)) for part in (_HEAVE, _SURGE))
-    columns = [*energies, unrest, motion, *rates, fast_gyro, heave, surge, heave + surge]
-    floors = [0.004**2, (0.015 * DEGREE) ** 2] * 4 + [300 * (0.04 * DEGREE) ** 2] + [0] * 9
-    return torch.stack(columns, 1), torch.tensor(floors)
-
-
-def _handling_margins() -> tuple[Tensor, Tensor]:
-    """Weights (8, 7) and offsets. Any of the first four margins above 0 shows handling, as do all of the last three."""
-    brief_tilt, tilt, brief_yaw, yaw, shake, heave, surge, gravity = torch.eye(8)
-    margins = [
-        # A car tilts slowly. Turns seem to tilt it, as they bend gravity, and so does vibration that aliases.
-        (brief_tilt - 0.45 * brief_yaw - 0.5 * shake, -30 * DEGREE),
-        (tilt - 0.45 * yaw - 0.5 * shake, -11 * DEGREE),
-        (brief_yaw, -130 * DEGREE),
-        (yaw, -130 * DEGREE),
-        # Braking adds to gravity; a device that was turned, even in a gap, only swings it.
-        (surge, -0.58 * GRAVITY),
-        (-gravity, 1.07 * GRAVITY),
-        (-heave, 0.8 * GRAVITY),
-    ]
-    return torch.stack([weights for weights, _ in margins], 1), torch.tensor([offset for _, offset in margins])
+def squares(up: Tensor, *motions: Tensor) -> list[Squares]:
+    """Those of each of `motions` (batch, time, 6), in one pass."""
+    vectors = torch.cat(motions, -1).unflatten(-1, (-1, 3))
+    along = vectors @ up[..., None]
+    sizes = torch.cat([along, length(vectors - along * up[..., None, :])], -1).flatten(2)
+    each = (sizes * sizes).split(1, -1)
+    return [Squares(*each[first : first + 4]) for first in range(0, len(each), 4)]
 
 
 class EvidenceGatherer(nn.Module):
     """Works from the direction of gravity over the last 8 s, so it needs no mount."""
 
-    contrasts: Tensor
-    sums: Tensor
     floors: Tensor
-    margins: Tensor
-    limits: Tensor
-    holds: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        window, age = torch.eye(7), torch.arange(LONG_STEPS).flip(0)
-        buffers = {
-            "contrasts": torch.stack([*(window[a] - window[b] for a, b in _CONTRASTS), window[BRIEF], window[SHORT]]),
-            "holds": torch.stack([age < HANDLING_HOLD_STEPS, age >= 0]).float()[:, None],
-        }
-        buffers |= dict(zip(("sums", "floors", "margins", "limits"), (*_sums(), *_handling_margins()), strict=True))
-        for name, value in buffers.items():
-            self.register_buffer(name, value, persistent=False)
+        floors = [
+            QUIETEST_RATE if name.startswith(("tilt", "yaw")) or name.endswith("gyro") else QUIETEST_ACCEL
+            for name in ENERGIES
+        ]
+        self.register_buffer("floors", torch.tensor(floors) ** 2, persistent=False)
 
     def forward(self, windows: Windows, memory: Memory) -> Evidence:
-        batch = windows.inertial.shape[0]
-        lasting = windows.inertial[:, :, LONG, None]
-        up = unit(lasting[..., :3])
-        contrasts = (windows.inertial.mT.contiguous() @ self.contrasts.T).mT
-        vectors = contrasts.reshape(batch, -1, 16, 3)  # acceleration and rate take turns
-        vertical = vectors @ up.mT
-        horizontal = vectors - vertical * up
-        sizes = torch.cat([vertical, length(horizontal)], -1).reshape(batch, -1, 32)
-        sums = torch.cat([sizes * sizes, windows.fast_energy], -1) @ self.sums + self.floors
-        energies, unrest, motion, handling = sums.split([8, 1, 1, 8], -1)
-
-        valid = (windows.valid[..., NOW, None] > 0.6).to(up.dtype)
-        undisturbed, settled = self._undisturbed(handling.sqrt() @ self.margins + self.limits, valid, memory)
-        valid = valid * undisturbed
-        settled = valid * settled
+        now, before, two_before, brief, short, earlier, long, fast_accel, fast_gyro = windows
+        up = unit(long.accel)
+        change, last_change, drift, last_drift, swing, earlier_swing, briefly, shortly = squares(
+            up,
+            now.inertial - before.inertial,
+            before.inertial - two_before.inertial,
+            now.inertial - short.inertial,
+            before.inertial - short.inertial,
+            short.inertial - long.inertial,
+            earlier.inertial - long.inertial,
+            brief.inertial,
+            short.inertial,
+        )
+        energies = {
+            "heave_change": (change.heave + last_change.heave) / 2,
+            "tilt_change": (change.tilt + last_change.tilt) / 2,
+            "surge_change": (change.surge + last_change.surge) / 2,
+            "yaw_change": (change.yaw + last_change.yaw) / 2,
+            "surge_drift": (drift.surge + last_drift.surge) / 2,
+            "yaw_drift": (drift.yaw + last_drift.yaw) / 2,
+            "fast_accel": fast_accel,
+            "fast_gyro": fast_gyro,
+        }
+        sampled = (now.valid > 0.6).to(up.dtype)
+        handled = (_is_turned(briefly, shortly, fast_gyro) & (now.valid > 0.6)) | _is_tipped(shortly)
+        recent = memory.extend("handled", handled.to(up.dtype).mT, LONG_STEPS - 1, dim=2)
+        undisturbed = (
+            1 - nn.functional.max_pool1d(recent[..., LONG_STEPS - HANDLING_HOLD_STEPS :], HANDLING_HOLD_STEPS, 1).mT
+        )
+        settled = sampled * (1 - nn.functional.max_pool1d(recent, LONG_STEPS, 1).mT)
 
         # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
-        spin = length(lasting[:, :, 0, 3:])
-        quiet = windows.valid[..., LONG, None] ** 3 * torch.exp(spin * spin / -((5 * DEGREE) ** 2)) / unrest
-        speed, has_speed = windows.speed[..., None], windows.has_speed[..., None]
-        gain = (speed[:, :, SHORT] - speed[:, :, EARLIER]) * has_speed[:, :, SHORT] * has_speed[:, :, EARLIER]
+        unrest = sum(part.yaw + part.tilt + 2e-4 * part.surge for part in (drift, last_drift, swing, earlier_swing))
+        straight = torch.exp(-dot(long.gyro, long.gyro) / (5 * DEGREE) ** 2)
+        quiet = long.valid**3 * straight / (300 * (unrest + (0.04 * DEGREE) ** 2))
+        gain = (short.speed - earlier.speed) * short.has_speed * earlier.has_speed
         return Evidence(
-            now=nn.functional.pad(torch.cat([windows.inertial[:, :, NOW], energies.log()], -1), (0, 1), value=1),
-            weights=torch.cat([valid, settled * quiet, settled * motion.tanh()], -1),
-            swings=torch.cat([horizontal[:, :, 2 * _SWING], vertical[:, :, 2 * _SWING + 1]], -1) * settled,
-            pull=horizontal[:, :, 2 * _EARLIER_SWING] * (gain.clamp(-10, 10) * settled),
-            speed=torch.cat([speed[:, :, NOW], has_speed[:, :, NOW]], -1),
-            valid=valid,
+            accel=now.accel,
+            gyro=now.gyro,
+            log_energies=(torch.cat([energies[name] for name in ENERGIES], -1) + self.floors).log(),
+            quiet=settled * quiet,
+            moving=settled * (swing.yaw / DEGREE**2 + 4 * swing.surge).tanh(),
+            swing=settled * across(short.accel - long.accel, up),
+            yaw_swing=settled * dot(short.gyro - long.gyro, up),
+            pull=settled * across(earlier.accel - long.accel, up) * gain.clamp(-10, 10),
+            speed=now.speed,
+            has_speed=now.has_speed,
+            valid=sampled * undisturbed,
             undisturbed=undisturbed,
-            keep=torch.where(windows.valid[..., SHORT, None] > 0.01, KEEP, KEEP_IN_GAP).to(up.dtype),
+            keep=torch.where(short.valid > 0.01, KEEP, KEEP_IN_GAP).to(up.dtype),
         )
 
-    def _undisturbed(self, margins: Tensor, valid: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Whether the device has stayed put for the last 2 s, and for the last 8 s."""
-        turned = margins[..., :4].amax(-1, keepdim=True) * valid
-        moved = torch.maximum(turned, margins[..., 4:].amin(-1, keepdim=True)).sign()
-        recent = nn.functional.conv1d(memory.extend("moved", moved.mT, LONG_STEPS - 1, dim=2).relu(), self.holds)
-        briefly, long = (recent.mT < 0.5).to(margins.dtype).split(1, -1)
-        return briefly, long
+
+def _is_turned(briefly: Squares, shortly: Squares, fast_gyro: Tensor) -> Tensor:
+    """A car tilts slowly. Turns seem to tilt it, as they bend gravity, and so does vibration that aliases."""
+
+    def tilts(rate: Squares, limit: float) -> Tensor:
+        return rate.tilt.sqrt() - 0.45 * rate.yaw.sqrt() - 0.5 * fast_gyro.sqrt() > limit
+
+    spins = torch.maximum(briefly.yaw, shortly.yaw).sqrt() > 130 * DEGREE
+    return tilts(briefly, 30 * DEGREE) | tilts(shortly, 11 * DEGREE) | spins
+
+
+def _is_tipped(force: Squares) -> Tensor:
+    """Braking adds to gravity; a device that was turned, even in a gap, only swings it."""
+    swung = (force.surge.sqrt() > 0.58 * GRAVITY) & (force.heave.sqrt() < 0.8 * GRAVITY)
+    return swung & ((force.heave + force.surge).sqrt() < 1.07 * GRAVITY)

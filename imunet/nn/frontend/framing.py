@@ -1,5 +1,7 @@
 """Samples at any rate become even frames."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,20 @@ TICKS_PER_SECOND = 1_000_000  # whole ticks add up without drift
 _FRAME_TICKS = TICKS_PER_SECOND // FRAME_RATE
 _STEP_TICKS = _FRAME_TICKS * FRAMES_PER_STEP
 _MAX_READING = 1e4
+
+
+class Channels(NamedTuple):
+    """The last axis of an inertial sensor's frames, by name."""
+
+    accel: Tensor  # (..., 3) m/s²
+    gyro: Tensor  # (..., 3) rad/s
+    speed: Tensor  # (..., 1) m/s, times `has_speed`
+    has_speed: Tensor  # (..., 1) share of the frame
+    valid: Tensor  # (..., 1) share of the frame that is not a gap
+
+    @classmethod
+    def of(cls, frames: Tensor) -> "Channels":
+        return cls(*frames.split([3, 3, 1, 1, 1], -1))
 
 
 class Framer(nn.Module):

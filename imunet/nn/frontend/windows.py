@@ -5,32 +5,52 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from imunet.nn.frontend.framing import FRAMES_PER_STEP
+from imunet.nn.frontend.framing import FRAMES_PER_STEP, Channels
 from imunet.nn.memory import Memory
 
 LONG_STEPS = 40  # 8 s
 SHORT_STEPS = 8  # 1.6 s
-NOW, BEFORE, TWO_BEFORE, BRIEF, SHORT, EARLIER, LONG = range(7)
+# Each window is the mean from `near` up to `far` steps back.
+SPANS = {
+    "now": (0, 1),
+    "before": (1, 2),
+    "two_before": (2, 3),
+    "brief": (0, 3),
+    "short": (0, SHORT_STEPS),
+    "earlier": (SHORT_STEPS, 2 * SHORT_STEPS),
+    "long": (0, LONG_STEPS),
+}
+
+
+class Window(NamedTuple):
+    """The means over one window that trails each step. All are (batch, time, channels)."""
+
+    inertial: Tensor  # acceleration in m/s² (3) and rate in rad/s (3)
+    speed: Tensor  # m/s; 0 where there is none
+    has_speed: Tensor  # 0 or 1
+    valid: Tensor  # the share that is not a gap
+
+    @property
+    def accel(self) -> Tensor:
+        return self.inertial[..., :3]
+
+    @property
+    def gyro(self) -> Tensor:
+        return self.inertial[..., 3:]
 
 
 class Windows(NamedTuple):
-    """Means over trailing windows, one set for each 0.2 s step.
+    """One for each of `SPANS`, and the variances (batch, time, 1) above about 2.5 Hz."""
 
-    Axis 2 is the window: `NOW`, `BEFORE` and `TWO_BEFORE` are single steps, `BRIEF` is the three together, `SHORT` is
-    1.6 s, `EARLIER` is the 1.6 s before that, and `LONG` is 8 s.
-    """
-
-    inertial: Tensor  # (batch, time, 7, 6) acceleration in m/s² and rate in rad/s
-    speed: Tensor  # (batch, time, 7) m/s; 0 where there is none
-    has_speed: Tensor  # (batch, time, 7) 0 or 1
-    valid: Tensor  # (batch, time, 7) share that is not a gap
-    fast_energy: Tensor  # (batch, time, 2) variance above about 2.5 Hz, of acceleration and of rate
-
-
-def _trailing_means(spans: list[tuple[int, int]]) -> Tensor:
-    """(len(spans), LONG_STEPS) kernels, each the mean from `near` up to `far` steps back."""
-    age = torch.arange(LONG_STEPS).flip(0)
-    return torch.stack([((age >= near) & (age < far)) / (far - near) for near, far in spans])
+    now: Window
+    before: Window
+    two_before: Window
+    brief: Window
+    short: Window
+    earlier: Window
+    long: Window
+    fast_accel: Tensor
+    fast_gyro: Tensor
 
 
 class WindowMeans(nn.Module):
@@ -38,37 +58,36 @@ class WindowMeans(nn.Module):
 
     mixing: Tensor
     kernels: Tensor
-    axis_sums: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         taper = torch.sin(torch.pi * (torch.arange(2 * FRAMES_PER_STEP) + 0.5) / (2 * FRAMES_PER_STEP)) ** 2
         # From a step's frames to the taper's two halves, and to each frame's deviation from their mean.
         mixing = torch.cat([(taper / taper.sum()).reshape(2, -1), torch.eye(FRAMES_PER_STEP) - 1 / FRAMES_PER_STEP])
+        age = torch.arange(LONG_STEPS).flip(0)
+        kernels = torch.stack([((age >= near) & (age < far)) / (far - near) for near, far in SPANS.values()])
         self.register_buffer("mixing", mixing.T.contiguous(), persistent=False)
-        spans = [(0, 1), (1, 2), (2, 3), (0, 3), (0, SHORT_STEPS), (SHORT_STEPS, 2 * SHORT_STEPS), (0, LONG_STEPS)]
-        self.register_buffer("kernels", _trailing_means(spans)[:, None], persistent=False)
-        axis_sums = nn.functional.pad(torch.eye(2).repeat_interleave(3, 0), (0, 0, 0, 4)) / FRAMES_PER_STEP
-        self.register_buffer("axis_sums", axis_sums, persistent=False)
+        self.register_buffer("kernels", kernels[:, None], persistent=False)
 
     def forward(self, frames: Tensor, memory: Memory) -> Windows:
-        """`frames` is (batch, time, 10, 9): acceleration, rate, speed, has speed and valid, from `Framer`."""
+        """`frames` is (batch, time, 10, 9), from `Framer`."""
         batch = frames.shape[0]
         # The channel of ones gives the share of each window that the stream has reached yet.
         mixed = nn.functional.pad(frames, (0, 1), value=1).mT.contiguous() @ self.mixing
         rising, falling, deviation = mixed.split([1, 1, FRAMES_PER_STEP], 3)
-        fast_energy = (deviation * deviation).sum(3) @ self.axis_sums
+        variance = Channels.of((deviation * deviation).mean(3)[..., :-1])
 
         steps = memory.delay("rising", rising, 1) + falling
         history = memory.extend("steps", steps.permute(0, 2, 3, 1).flatten(0, 1), LONG_STEPS - 1, dim=2)
         sums = nn.functional.conv1d(history, self.kernels).unflatten(0, (batch, -1)).permute(0, 3, 2, 1)
         # A window that the stream has not reached reads as the present.
-        nudged = sums + 1e-6 * steps.mT
-        speed, has_speed, valid = (sums[..., channel] for channel in (6, 7, 8))
-        return Windows(
-            nudged[..., :6] / nudged[..., 9:],
-            speed / has_speed.clamp(min=1e-4),
-            (has_speed > 1e-4).to(frames.dtype),
-            valid,
-            fast_energy,
+        nudged, reached = (sums + 1e-6 * steps.mT).split(frames.shape[-1], -1)
+        flags = Channels.of(sums[..., :-1])
+        means = (
+            nudged[..., :6] / reached,
+            flags.speed / flags.has_speed.clamp(min=1e-4),
+            (flags.has_speed > 1e-4).to(frames.dtype),
+            flags.valid,
         )
+        windows = (Window(*(mean[:, :, window] for mean in means)) for window in range(len(SPANS)))
+        return Windows._make([*windows, variance.accel.sum(-1, keepdim=True), variance.gyro.sum(-1, keepdim=True)])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from imunet.io import Label
-from imunet.models.feed import Clock, log_chunks, mount_input
+from imunet.models.feed import Clock, log_chunks
 from imunet.models.joining import MIN_EVENT_STEPS
 from imunet.models.recognizer.model import Recognizer
 from imunet.models.stepwise import tail_seconds
@@ -48,9 +48,9 @@ class RowMaker:
     @torch.inference_mode()
     def __call__(self, example: Example) -> PreparedRows:
         model, clock = self.model, Clock()
-        evidence = model.log_evidence(log_chunks(example.recording, clock, tail_seconds(model.layout(causal=False))))
-        mount = torch.from_numpy(mount_input(example.mount))[None].to(model.device)
-        signals = {mode: getattr(model, mode).alignment(evidence, mount, Memory()).signals for mode in MODES}
+        chunks = log_chunks(example.recording, clock, tail_seconds(model.layout(causal=False)))
+        modes = model.align_log(chunks, example.mount, *(mode == "causal" for mode in MODES))
+        signals = {mode: aligned.signals for mode, aligned in zip(MODES, modes, strict=True)}
         rows = {mode: aligned[0].cpu().numpy() for mode, aligned in signals.items()}
         yaw_rate = rows["offline"][:, SIGNALS.index("yaw")]
         speed = _speed(example, clock, len(yaw_rate))
