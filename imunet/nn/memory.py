@@ -1,7 +1,7 @@
 """The state that modules carry from one chunk of a stream to the next."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Memory:
@@ -28,6 +28,11 @@ class Memory:
         extended = torch.cat([self.recall(name, shape, x), x], dim)
         self.store(name, extended[(*[slice(None)] * dim, slice(-steps, None))])
         return extended
+
+    def highest(self, name: str, x: Tensor, steps: int) -> Tensor:
+        """The most that `x` (batch, time, channels) has been over the last `steps` >= 2 steps, this one included."""
+        # The pool for one dimension would fix the length in an exported graph.
+        return nn.functional.max_pool2d(self.extend(name, x, steps - 1)[:, None], (steps, 1), 1)[:, 0]
 
     def delay(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
         """`x` as it was `steps` steps earlier along `dim`."""

@@ -16,7 +16,7 @@ LAYERS = [
     {"nn"},
     {"models", "report"},
     {"export"},
-    {"recognition", "stream"},
+    {"recognition", "stream", "batch"},
     {"train"},
     {"compare"},
     {"cli", "__init__", "__main__"},

@@ -104,11 +104,8 @@ class EvidenceGatherer(nn.Module):
         }
         sampled = (now.valid > 0.6).to(up.dtype)
         handled = (_is_turned(briefly, shortly, fast_gyro) & (now.valid > 0.6)) | _is_tipped(shortly)
-        recent = memory.extend("handled", handled.to(up.dtype).mT, LONG_STEPS - 1, dim=2)
-        undisturbed = (
-            1 - nn.functional.max_pool1d(recent[..., LONG_STEPS - HANDLING_HOLD_STEPS :], HANDLING_HOLD_STEPS, 1).mT
-        )
-        settled = sampled * (1 - nn.functional.max_pool1d(recent, LONG_STEPS, 1).mT)
+        undisturbed = 1 - memory.highest("hold", handled.to(up.dtype), HANDLING_HOLD_STEPS)
+        settled = sampled * (1 - memory.highest("settling", handled.to(up.dtype), LONG_STEPS))
 
         # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
         unrest = sum(part.yaw + part.tilt + 2e-4 * part.surge for part in (drift, last_drift, swing, earlier_swing))
