@@ -101,7 +101,7 @@ class Alignment(nn.Module):
         memory.store("moved", moved[:, -1:].clamp(max=1))
         from_user = torch.where(moved < 0.5, DECLARED_EVIDENCE * declared_forward, 0)
         from_speed = total["pull"] * (MAX_SPEED_EVIDENCE / (dot(total["pull"], total["pull"]) + 100**2).sqrt())
-        ahead = across(_from_turns(total, up) + from_speed + from_user, up)
+        ahead = across(_from_turns(total, up) + from_speed + from_user, up) * dot(up, up)  # 0 before any sample
         sureness = length(ahead)
         known = torch.where(sureness > KNOWN_EVIDENCE, 1 - earth_axes, 0)
         forward = ahead * (known / sureness.clamp(min=1))
