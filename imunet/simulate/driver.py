@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imunet.simulate.noise import RATE, add_at, along_road, band_noise, log_uniform, pulse, rate_of
+from imunet.simulate.noise import RATE, add_at, along_road, band_noise, choose, log_uniform, pulse, rate_of
 from imunet.simulate.scenarios import ROADS, Scenario
+
+GRIP = (7.8, 10.8)  # m/s² that good tyres hold
 
 
 @dataclass
@@ -33,19 +35,28 @@ class Driver:
         self.steering_free = self.curve_free = 0
         self.arcs: list[tuple[int, np.ndarray, float]] = []  # start, shape, angle in rad
         self.shifts: list[tuple[int, float, float, bool]] = []  # start, seconds, metres to the left, is a lane change
+        self.even_shifts: set[int] = set()  # the starts of those that take as long to stop as to start
+        self.parked_from = 0  # the step at which a drive that parks is over
 
-    def drive(self, count: int) -> Path:
-        """Drive for `count` steps."""
+    def drive(self, count: int, boarded: int = 0, park_from: int | None = None) -> Path:
+        """Drive for `count` steps. The car stands until `boarded`, and stops for good soon after `park_from`."""
+        backs_out = bool(self.scenario.backs_out) and self.rng.random() < self.scenario.backs_out
+        if boarded or backs_out:
+            self.speed = 0.0
         if not self.speed:
-            self._wait(log_uniform(self.rng, 2, 60))
+            self._wait(boarded / RATE + log_uniform(self.rng, 2, 20 if boarded or backs_out else 60))
+            if backs_out:
+                self._back_out()
             self._reach(self._cruising_speed())
-        while self.now < count:
+        while self.now < (count if park_from is None else park_from):
             if self.rng.random() < 0.06:
                 self._enter_road()
                 self._reach(self._cruising_speed())
-            moves = self.scenario.moves or self.road.moves
-            weights = np.array(list(moves.values()), dtype=float)
-            getattr(self, list(moves)[self.rng.choice(len(moves), p=weights / weights.sum())])()
+            getattr(self, choose(self.rng, self.scenario.moves or self.road.moves))()
+        if park_from is not None:
+            self._halt(log_uniform(self.rng, 2, 15))
+            self.parked_from = self.now
+            self._wait(max(count - self.now, 0) / RATE)
         self._settle(1)
         path = self._steer(np.concatenate(self.speeds))
         changes = [(start, min(end, count), side) for start, end, side in path.lane_changes if start + RATE < count]
@@ -157,6 +168,50 @@ class Driver:
         self._reach(0, self.rng.uniform(0.4, 0.8))
         self._wait(self.rng.uniform(1, 20))
         self._reach(self._cruising_speed())
+
+    def slalom(self) -> None:
+        """Left and right between cones, at the limit of grip."""
+        rng, side = self.rng, self._side()
+        self._settle()
+        self._reach(rng.uniform(11, 22), rng.uniform(3, 6))
+        grip = rng.uniform(*GRIP)
+        for _ in range(rng.integers(3, 8)):
+            metres = rng.uniform(2.5, 6)
+            self.even_shifts.add(self.now)
+            # Each shift runs into the next, which with the roll of the body adds a third to the peak that is felt.
+            seconds = np.sqrt(2 * np.pi * metres / grip * 1.33)
+            self._shift(seconds, side * metres, lane_change=True)
+            self._wait(seconds * 0.6)
+            side = -side
+        self._settle(rng.uniform(0, 2))
+
+    def hairpin(self) -> None:
+        """Brake late, corner at the limit of grip, and power out."""
+        rng = self.rng
+        self._settle()
+        grip, radius = rng.uniform(*GRIP), log_uniform(rng, 7, 40)
+        self._reach(float(np.sqrt(grip * radius)), rng.uniform(4, 6) if self.speed**2 < grip * radius else grip)
+        seconds = self._arc(self.now, self._side() * rng.uniform(60, 220), 0.9 * self.speed / radius)
+        self._wait(seconds * 0.85)
+        self._reach(self.speed + rng.uniform(3, 10), rng.uniform(3, 6))
+
+    def launch(self) -> None:
+        """An emergency stop, then a standing start."""
+        self._settle()
+        self._reach(0, self.rng.uniform(*GRIP))
+        self._wait(log_uniform(self.rng, 1, 15))
+        self._reach(self.rng.uniform(14, 28), self.rng.uniform(4.5, 9))
+
+    def _back_out(self) -> None:
+        """Leave a parking place or a driveway in reverse, straight or around a corner."""
+        rng = self.rng
+        self._reach(-rng.uniform(0.7, 3), rng.uniform(0.4, 1.4))
+        self._wait(log_uniform(rng, 0.2, 5))
+        if rng.random() < 0.75:
+            self._arc(self.now, self._side() * rng.uniform(30, 100), abs(self.speed) / rng.uniform(4.5, 9))
+            self._settle(-1)
+        self._reach(0, rng.uniform(0.5, 1.6))
+        self._wait(log_uniform(rng, 0.7, 6))
 
     def _enter_road(self) -> None:
         self.road = ROADS[self.rng.choice(self.scenario.roads)]
@@ -294,7 +349,8 @@ class Driver:
         changes = []
         for start, seconds, metres, lane_change in self.shifts:
             rise = rng.uniform(0.28, 0.58)
-            shape = pulse(seconds, rise, (1 - rise) * rng.uniform(0.8, 1))
+            fall = (1 - rise) * rng.uniform(0.8, 1)
+            shape = pulse(seconds, 0.5, 0.5) if start in self.even_shifts else pulse(seconds, rise, fall)
             add_at(sideways_speed, start, shape * (metres * RATE / shape.sum()))
             if lane_change:
                 changes.append((start, start + len(shape), int(np.sign(metres))))

@@ -62,8 +62,23 @@ class Scenario:
     yaw_only: float = 0.1  # chance of a phone's fused output: a late yaw rate, and no roll or pitch rate
     earth_axes: float = 0.0  # chance of a log in east, north, up axes
     gaps_per_hour: float = 0.0
-    remounts_per_hour: float = 0.0
+    dropouts_per_hour: float = 0.0  # gaps of under 2 s
+    speed_faults: float = 0.0  # chance that the log's speed is late, or is lost or frozen now and then
+    backs_out: float = 0.0  # chance that the drive begins in reverse
+    holders: Mapping[str, float] = field(default_factory=lambda: {"fixed": 1})  # the names are methods of `Cabin`
+    remounts_per_hour: float = 0.0  # the device is picked up, and put back some other way
+    seconds_in_hand: Range = (3, 12)
+    swivels_per_hour: float = 0.0
+    placed_by_hand: float = 0.0  # chance that the device is still being put in its place as the ride begins
+    vehicle: bool = True
+    # What is done with no vehicle, or before and after the drive; the names are methods of `Person`.
+    activities: Mapping[str, float] = field(default_factory=dict)
+    carries: tuple[str, ...] = ("hand", "swinging", "pocket", "bag")  # on foot
 
+
+LOW_RATES = (4, 5, 5, 8, 10)
+LOOSE_HOLDERS = {"pocket": 3, "bag": 1, "springy": 2, "cup": 1}
+ON_FOOT = {"walk": 6, "stand": 3, "stairs": 0.7, "run": 0.5, "use_phone": 1, "put_away": 1}
 
 SCENARIOS = {
     "mixed": Scenario(),
@@ -104,4 +119,26 @@ SCENARIOS = {
     "smooth_cruise": Scenario(
         roads=("country", "motorway"), moves={"cruise": 8, "bend": 1}, roughness=(0.03, 0.06), wobble=(0.03, 0.06)
     ),
+    "grip_limit": Scenario(
+        roads=("town", "country"),
+        moves={"slalom": 2, "hairpin": 3, "launch": 1.5, "cruise": 1.5, "change_speed": 0.5},
+        temper=(0.5, 0.9),
+    ),
+    "backing_out": Scenario(roads=("town",), backs_out=1),
+    "low_rate": Scenario(rates=LOW_RATES, holders={"fixed": 2, "springy": 1}),
+    "dropouts": Scenario(dropouts_per_hour=300),
+    "bad_speed": Scenario(speed_faults=1),
+    "springy_holder": Scenario(holders={"springy": 1}),
+    "pocket": Scenario(holders={"pocket": 3, "bag": 1}),
+    "cup_holder": Scenario(holders={"cup": 1}),
+    "swivelled": Scenario(swivels_per_hour=40),
+    "picked_up": Scenario(remounts_per_hour=30, placed_by_hand=0.5),
+    "in_hand": Scenario(remounts_per_hour=60, seconds_in_hand=(15, 120)),
+    "door_to_door": Scenario(
+        roads=("town",), activities=ON_FOOT, holders={"fixed": 3} | LOOSE_HOLDERS, placed_by_hand=0.5, backs_out=0.3
+    ),
+    "walking": Scenario(vehicle=False, activities=ON_FOOT),
+    "running": Scenario(vehicle=False, activities={"run": 5, "walk": 1, "stand": 1}),
+    "phone_in_use": Scenario(vehicle=False, activities={"use_phone": 5, "walk": 0.5, "put_down": 0.5}),
+    "lying_still": Scenario(vehicle=False, remounts_per_hour=30, swivels_per_hour=30),
 }

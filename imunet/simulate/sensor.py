@@ -1,17 +1,21 @@
 """The logger: mount, clock, vibration that aliases, and the faults of real devices."""
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from scipy.signal import lfilter
 from scipy.spatial.transform import Rotation
 
 from imunet.io.recording import GRAVITY, Recording
+from imunet.simulate.carriage import PITCH, ROLL, YAW, Carriage, turned
 from imunet.simulate.driver import Path
-from imunet.simulate.noise import RATE, add_at, band_noise, log_uniform, pulse
+from imunet.simulate.noise import RATE, add_at, band_noise, log_uniform
 from imunet.simulate.scenarios import Scenario
 from imunet.simulate.vehicle import Body
 
 METRES_PER_DEGREE = 111_320
+LOW_RATE = 10  # Hz; up to here, what the body and the holder do can alias too
 
 
 def _sample(signal: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -27,11 +31,10 @@ def _lagged(signal: np.ndarray, seconds: float) -> np.ndarray:
     return lfilter([1 - keep], [1, -keep], signal - signal[0], axis=0) + signal[0]
 
 
-def _turned(vectors: np.ndarray, angle: np.ndarray) -> np.ndarray:
-    """(N, 3) turned about z."""
-    cos, sin = np.cos(angle), np.sin(angle)
-    x, y, z = vectors.T
-    return np.stack([cos * x - sin * y, sin * x + cos * y, z], 1)
+def _positions(velocity: np.ndarray) -> np.ndarray:
+    """Time, latitude and longitude for each second, from m/s east + i north."""
+    place = np.cumsum(velocity)[::RATE] / RATE / METRES_PER_DEGREE
+    return np.stack([np.arange(len(place)), place.imag, place.real], 1)  # on the equator, where degrees are square
 
 
 class Sensor:
@@ -44,27 +47,30 @@ class Sensor:
         self.yaw_only = rng.random() < scenario.yaw_only
         self.earth_axes = rng.random() < scenario.earth_axes
         self.mount = np.eye(3) if self.earth_axes else Rotation.random(None, rng).as_matrix()
-        self.handled: list[tuple[float, float]] = []  # s
 
-    def record(self, path: Path, body: Body, name: str) -> Recording:
+    def record(self, path: Path, body: Body, carriage: Carriage, name: str) -> Recording:
         """Log the drive."""
         rng = self.rng
         seconds = (len(path.speed) - 1) / RATE
         time = np.arange(int(seconds * self.rate) + 1) / self.rate
-        accel, gyro = self._inertial(path, body, time)
-        mag = _turned(np.array([[0, rng.uniform(15, 35), rng.uniform(-50, 50)]]).repeat(len(time), 0),
-                      -_sample(body.heading, time))  # fmt: skip
-        axes = np.stack([accel, gyro, mag], 1)
+        angles = carriage.angles() if carriage.rates.any() else None
+        if angles is not None:
+            body = replace(body, accel=body.accel + carriage.accel, gyro=body.gyro + carriage.gyro(angles))
+        accel, gyro = self._inertial(path, body, carriage.aboard, time)
+        heading = _sample(body.heading, time)
+        mag = turned(np.array([[0, rng.uniform(15, 35), rng.uniform(-50, 50)]]).repeat(len(time), 0), -heading)
+        axes = np.stack([accel, gyro, mag])
         if self.earth_axes:
-            axes = np.stack([_turned(axis, _sample(body.heading, time)) for axis in (accel, gyro, mag)], 1)
-        axes = (axes.reshape(-1, 3) @ self.mount).reshape(-1, 3, 3)
-        self._remount(axes, seconds)
+            axes = turned(axes, heading)
+        elif angles is not None:
+            for axis in (YAW,) if self.yaw_only else (YAW, PITCH, ROLL):  # a fused output is levelled
+                axes = turned(axes, -_sample(angles[:, axis], time), axis)
+        axes = (axes.reshape(-1, 3) @ self.mount).reshape(3, -1, 3)
         accel, gyro, mag = self._errors(axes, _sample(path.speed, time) == 0)
-        fixes = np.arange(int(seconds) + 1.0)
-        speed = np.abs(_sample(path.speed, fixes - rng.uniform(0, 0.9)))
-        speed = np.abs(speed + rng.normal(0, log_uniform(rng, 0.02, 0.3), len(fixes)) * np.clip(speed, 0.3, 1))
+        speed = self._speed(np.abs(path.speed) + carriage.pace, int(seconds) + 1)
         kept = self._kept(time)
         accel, gyro, mag, speed = (x[kept].astype(np.float32) for x in (accel, gyro, mag, speed[time.astype(int)]))
+        velocity = path.speed if angles is None else path.speed + carriage.pace * np.exp(1j * angles[:, YAW])
         return Recording(
             name,
             self._stamps(time)[kept],
@@ -72,12 +78,12 @@ class Sensor:
             gyro,
             mag,
             speed,
-            positions=self._positions(path, body),
+            positions=_positions(velocity * np.exp(1j * body.heading)),
             mount="earth" if self.earth_axes else None,
             source={"format": "simulation"},
         )
 
-    def _inertial(self, path: Path, body: Body, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _inertial(self, path: Path, body: Body, aboard: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Acceleration and rate in body axes at `time`, with vibration."""
         rng, accel, gyro = self.rng, body.accel, body.gyro
         if self.earth_axes or (self.yaw_only and rng.random() < 0.75):
@@ -90,10 +96,13 @@ class Sensor:
             accel = _lagged(accel, rng.uniform(0.02, 0.3))
         elif self.poor and rng.random() < 0.6:
             gyro, gyro_delay = _lagged(gyro, rng.uniform(0.05, 0.3)), rng.uniform(0, 0.2)
-        accel, gyro = _sample(accel, time), _sample(gyro, time - gyro_delay)
 
         # A device that filters before it samples keeps fast vibration out of the slow band; others fold it in.
-        folded = 1.0 if self.poor or rng.random() < 0.35 else log_uniform(rng, 0.05, 0.5)
+        unfiltered = self.poor or rng.random() < (0.65 if self.rate < LOW_RATE else 0.35)
+        folded = 1.0 if unfiltered else log_uniform(rng, 0.05, 0.5)
+        if self.rate <= LOW_RATE and not unfiltered:
+            accel, gyro = (uniform_filter1d(signal, round(RATE / self.rate), axis=0) for signal in (accel, gyro))
+        accel, gyro = _sample(accel, time), _sample(gyro, time - gyro_delay)
         rattle = log_uniform(rng, 0.6, 3.5) if self.poor else log_uniform(rng, 0.03, 0.8)
         engine = log_uniform(rng, 0.2, 2.5) if self.poor else log_uniform(rng, *self.scenario.engine)
         gyro_share = log_uniform(rng, 0.002, 0.03) if self.poor else log_uniform(rng, 0.01, 0.2)  # rad/s per m/s²
@@ -101,12 +110,13 @@ class Sensor:
         revs = rng.uniform(20, 32) * (1 + 0.004 * band_noise(rng, len(path.speed), 0.01, 0.2))
         revs *= 1 + np.tanh(np.abs(path.speed) / 5) * (1.5 + 0.4 * band_noise(rng, len(path.speed), 0.01, 0.1))
         phase = 2 * np.pi * _sample(np.cumsum(revs) / RATE, time)
-        tone = np.stack([np.sin(phase), np.cos(phase), np.sin(2 * phase)], 1) * engine
+        idle = engine * aboard[(time * RATE).astype(int), None]
+        tone = np.stack([np.sin(phase), np.cos(phase), np.sin(2 * phase)], 1) * idle
         if self.rate < 70:
             tone *= folded
         if rng.random() < 0.25:  # the engine stops when the car does
             tone *= _sample(gaussian_filter1d((path.speed != 0) * 1.0, RATE / 2), time)[:, None]
-        shaking = _sample(body.shaking, time)[:, None] * rattle + engine * log_uniform(rng, 0.02, 0.3)
+        shaking = _sample(body.shaking, time)[:, None] * rattle + idle * log_uniform(rng, 0.02, 0.3)
         for signal, share in ((accel, 1.0), (gyro, gyro_share)):
             white = rng.standard_normal((len(time) + 1, 3), dtype=np.float32)
             fast = folded * white[1:] + (1 - folded) * min(0.7, self.rate / 70) * np.diff(white, axis=0)
@@ -117,9 +127,9 @@ class Sensor:
         return accel, gyro
 
     def _errors(self, axes: np.ndarray, resting: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Scale, bias, drift, noise and rounding on (N, sensor, axis) readings."""
-        rng, count = self.rng, len(axes)
-        accel, gyro, mag = axes.transpose(1, 0, 2)
+        """Scale, bias, drift, noise and rounding on (sensor, N, axis) readings."""
+        rng, count = self.rng, axes.shape[1]
+        accel, gyro, mag = axes
         noise = rng.standard_normal((3, count, 3), dtype=np.float32)
         accel = accel * rng.normal(1, 0.01, 3) + rng.normal(0, 0.08, 3) + noise[0] * log_uniform(rng, 0.002, 0.08)
         mag = mag + rng.normal(0, 8, 3) + noise[2] * log_uniform(rng, 0.2, 1.5)
@@ -137,27 +147,17 @@ class Sensor:
             accel, gyro = np.round(accel / accel_step) * accel_step, np.round(gyro / gyro_step) * gyro_step
         return accel, gyro, mag
 
-    def _remount(self, axes: np.ndarray, seconds: float) -> None:
-        """Pick the device up, wave it about, and put it back some other way."""
+    def _speed(self, truth: np.ndarray, count: int) -> np.ndarray:
+        """(count,) GNSS fixes in m/s, one a second."""
         rng = self.rng
-        count = rng.poisson(self.scenario.remounts_per_hour * seconds / 3600)
-        for start in np.sort(rng.uniform(0, max(seconds - 20, 0), count)):
-            if self.handled and start < self.handled[-1][1] + 5:
-                continue
-            first, steps = int(start * self.rate), int(rng.uniform(3, 12) * self.rate)
-            if first + steps > len(axes):
-                continue
-            hand = np.stack([band_noise(rng, steps, 0.1, 0.8, self.rate) for _ in range(3)], 1)
-            hand *= (
-                rng.uniform(0.6, 1.5) * np.interp(np.linspace(0, 49, steps), np.arange(50), pulse(1, 0.1, 0.1))[:, None]
-            )
-            pose = np.eye(3)
-            for step, turn in enumerate(Rotation.from_rotvec(hand / self.rate).as_matrix()):
-                pose = pose @ turn
-                axes[first + step] = axes[first + step] @ pose
-            axes[first : first + steps, 1] += hand
-            axes[first + steps :] = axes[first + steps :] @ pose
-            self.handled.append((first / self.rate, (first + steps) / self.rate))
+        faulty = bool(self.scenario.speed_faults) and rng.random() < self.scenario.speed_faults
+        fault = rng.choice(["late", "lost", "frozen"]) if faulty else None
+        speed = _sample(truth, np.arange(count) - (rng.uniform(0.9, 2.5) if fault == "late" else rng.uniform(0, 0.9)))
+        speed = np.abs(speed + rng.normal(0, log_uniform(rng, 0.02, 0.3), count) * np.clip(speed, 0.3, 1))
+        if fault in ("lost", "frozen"):
+            for at in rng.integers(count, size=1 + rng.poisson(count / 200)):
+                speed[at : at + int(log_uniform(rng, 4, 150))] = np.nan if fault == "lost" else speed[at]
+        return speed
 
     def _stamps(self, time: np.ndarray) -> np.ndarray:
         jitter = self.rng.uniform(-0.45, 0.45, len(time)) * self.rng.choice([0, 0.1, 1]) / self.rate
@@ -165,11 +165,8 @@ class Sensor:
         return np.round(time + jitter, 6)
 
     def _kept(self, time: np.ndarray) -> np.ndarray:
-        lost = np.zeros(len(time))
-        for at in self.rng.integers(1, len(time), size=self.rng.poisson(self.scenario.gaps_per_hour * time[-1] / 3600)):
-            add_at(lost[:-1], at, np.ones(int(log_uniform(self.rng, 0.2, 20) * self.rate)))
+        rng, scenario, lost = self.rng, self.scenario, np.zeros(len(time))
+        for per_hour, longest in ((scenario.gaps_per_hour, 20), (scenario.dropouts_per_hour, 2)):
+            for at in rng.integers(1, len(time), size=rng.poisson(per_hour * time[-1] / 3600)):
+                add_at(lost[:-1], at, np.ones(int(log_uniform(rng, 0.2, longest) * self.rate)))
         return lost == 0
-
-    def _positions(self, path: Path, body: Body) -> np.ndarray:
-        place = np.cumsum(path.speed * np.exp(1j * body.heading))[::RATE] / RATE / METRES_PER_DEGREE
-        return np.stack([np.arange(len(place)), place.imag, place.real], 1)  # on the equator, where degrees are square

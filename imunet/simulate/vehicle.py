@@ -41,6 +41,12 @@ def _knocks(rng: np.random.Generator, speed: np.ndarray) -> np.ndarray:
     return knocks
 
 
+def _shaking(speed: np.ndarray, power: float) -> np.ndarray:
+    """Vibration sets in as the wheels roll, and grows as a power of speed, but less on smooth, fast roads."""
+    levelling = np.cbrt((15**2 + 10**2) / (15**2 + speed**2))
+    return np.tanh(speed) * (speed / 10 * levelling) ** power
+
+
 def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     """Carry `path` over slopes, banking and bumps on a sprung body."""
     speed, yaw_rate, count = path.speed, path.yaw_rate, len(path.speed)
@@ -59,7 +65,7 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
             crown[start:end] += side * lean / (end - start)
         bank -= np.cumsum(crown) - gaussian_filter1d(np.cumsum(crown)[::RATE], 20).repeat(RATE)[:count]
 
-    shaking = np.minimum(np.abs(speed) / 10, 2) ** rng.uniform(0.4, 0.9) * np.exp(0.4 * along_road(rng, distance, 200))
+    shaking = _shaking(np.abs(speed), rng.uniform(0.2, 0.9)) * np.exp(0.4 * along_road(rng, distance, 200))
     roughness = log_uniform(rng, *scenario.roughness)
     heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
     knocks = _knocks(rng, speed)

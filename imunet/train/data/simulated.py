@@ -10,8 +10,10 @@ import numpy as np
 from imunet import simulate
 from imunet.errors import InputError
 from imunet.io import Recording
-from imunet.simulate import SCENARIOS, simulate_drive
+from imunet.simulate import SCENARIOS, Scenario, simulate_drive
+from imunet.simulate.scenarios import LOOSE_HOLDERS, LOW_RATES
 from imunet.train.data.examples import Example
+from imunet.vocabulary import UNKNOWN
 
 SHORT_SECONDS = 90
 
@@ -31,9 +33,7 @@ class SimulatedDrive:
 
     def load(self) -> Example:
         rng = np.random.default_rng((*self.seed, 1))
-        scenario = replace(
-            SCENARIOS[self.scenario], earth_axes=SCENARIOS[self.scenario].earth_axes or 0.05, gaps_per_hour=3
-        )
+        scenario = _as_people_log(SCENARIOS[self.scenario], rng)
         if self.seconds < SHORT_SECONDS:  # clips of one manoeuvre, often from home-made loggers
             scenario = replace(scenario, poor_sensor=2 * scenario.poor_sensor)
         drive = simulate_drive(self.seconds, self.seed, scenario, "drive_" + "_".join(map(str, self.seed)))
@@ -42,12 +42,34 @@ class SimulatedDrive:
             fresh = np.diff(recording.speed, prepend=np.nan) != 0
             speed = np.where(fresh | (rng.random() < 0.6), recording.speed, np.float32("nan"))
         declared = rng.random() < (0.7 if self.seconds < SHORT_SECONDS else 0.2)
+        declared &= scenario.holders != LOOSE_HOLDERS
         if declared and not recording.mount:  # a declared mount is roughly right
             recording = _nearly_square(recording, drive.mount, rng)
         mount = recording.mount or ("flu" if declared else "auto")
         steps = np.arange(len(drive.path.speed)) / simulate.RATE
         true_speed = np.interp(recording.time, steps, drive.path.speed)
-        return Example(replace(recording, speed=speed), drive.labels, mount, true_speed)
+        known = [label for label in drive.labels if label.label != UNKNOWN]
+        unknown = [label for label in drive.labels if label.label == UNKNOWN and label.track != "state"]
+        return Example(replace(recording, speed=speed), known, mount, true_speed, unknown)
+
+
+def _as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
+    """Gives some drives a slow logger, a loose device, dropouts, a racing driver, bad speed or a start in reverse."""
+    if rng.random() < 0.14:
+        scenario = replace(scenario, rates=LOW_RATES)
+    if rng.random() < 0.18 and list(scenario.holders) == ["fixed"]:
+        scenario = replace(scenario, holders=LOOSE_HOLDERS)
+    if rng.random() < 0.06:
+        scenario = replace(scenario, dropouts_per_hour=rng.uniform(50, 500))
+    if rng.random() < 0.025 and not scenario.moves:
+        scenario = replace(scenario, moves=SCENARIOS["grip_limit"].moves, roads=SCENARIOS["grip_limit"].roads)
+    return replace(
+        scenario,
+        earth_axes=scenario.earth_axes or 0.05,
+        gaps_per_hour=3,
+        speed_faults=scenario.speed_faults or 0.4,
+        backs_out=scenario.backs_out or 0.06 * ("town" in scenario.roads),
+    )
 
 
 def _nearly_square(recording: Recording, mount: np.ndarray, rng: np.random.Generator) -> Recording:
