@@ -14,7 +14,7 @@ from imunet.io.recording import Recording
 from imunet.io.signals.assemble import assemble
 from imunet.io.tables.files import DAMAGE, File, zip_files
 from imunet.io.tables.formats import ZIP_MAGIC, is_workbook, memory_sheet
-from imunet.io.tables.layouts import Layout, file_layout, files_layout, folder_layout
+from imunet.io.tables.layouts import LogSheets, file_layout, files_layout, folder_layout
 
 
 def read_log(log: Any, options: ReadOptions | None = None) -> Recording:
@@ -33,7 +33,7 @@ def read_log(log: Any, options: ReadOptions | None = None) -> Recording:
     options = options or ReadOptions()
     path = Path(log) if isinstance(log, str | os.PathLike) else None
     try:
-        return _read_path(path, options) if path else assemble("log", Layout([memory_sheet(log)]), options)
+        return _read_path(path, options) if path else assemble("log", LogSheets([memory_sheet(log)]), options)
     except InputError as error:
         problem = str(error)
     except (*DAMAGE, pa.ArrowException) as error:

@@ -1,6 +1,7 @@
 """A log after reading: SI units, one clock, sensor axes."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -24,3 +25,4 @@ class Recording:
     mount: str | None = None  # "earth" where the log itself shows it
     source: dict[str, Any] = field(default_factory=dict)  # plain data on what was read: format, columns, units
     notes: list[str] = field(default_factory=list)  # each thing assumed or repaired, as a sentence
+    start: datetime | None = None  # the clock at time 0, with its zone if the log gives one; None without a calendar

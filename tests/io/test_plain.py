@@ -181,7 +181,7 @@ FAULTS = {
     "no table of numbers": lambda content: bytes(range(256)) * 20,
     "damaged": lambda content: b"PAR1" + content.encode(),
     "1 Hz.* too low": lambda content: "\n".join(content.splitlines()[:1] + content.splitlines()[1::20]),
-    "rate, 4 Hz, is too low": lambda content: "\n".join(content.splitlines()[:1] + content.splitlines()[1::5]),
+    "rate, 2.5 Hz, is too low": lambda content: "\n".join(content.splitlines()[:1] + content.splitlines()[1::8]),
     "too short": lambda content: "\n".join(content.splitlines()[:2]),
 }
 

@@ -17,8 +17,8 @@ SAMPLES = {
     "gnsslogger/pixel7_static.txt": (508.66, [0.0899, 1.1850, 10.7272], [0.3669, -0.0299, 0.0560], "too low"),
     "ios_sensorlog/car.csv": (35.9, np.array([0.9684, 0.0016, -0.0167]) * -G, [-0.0231, -0.0218, 0.0077], None),
     "kitti_oxts/drive_0005_oxts.zip": (15.8, [-0.2944, 0.0372, 9.9957], [-0.0173, 0.0248, 0.1451], None),
-    "phyphox/ios_comma_custom_experiment.zip": (200.15, [0.024, 2.877, 10.3264], [0.0716, -0.0027, -0.1022], "5 Hz"),
-    "phyphox/ios_custom_experiment.xls": (12.65, [-1.029, 2.9273, 9.3331], [-0.2124, -0.6585, 0.0228], "5 Hz"),
+    "phyphox/ios_comma_custom_experiment.zip": (200.15, [0.024, 2.877, 10.3264], [0.0716, -0.0027, -0.1022], None),
+    "phyphox/ios_custom_experiment.xls": (12.65, [-1.029, 2.9273, 9.3331], [-0.2124, -0.6585, 0.0228], None),
     "phyphox/ios_semicolon.zip": (3.09, [0.1856, -0.1107, 0.1657], [-0.0287, -0.0076, -0.0083], "gravity"),
     "phyphox/tab_linear_only.csv": (0.87, [-0.0397, 0.0029, 0.157], None, "no gyroscope"),
     "physics_toolbox/car_gforce_semicolon_clock.csv": (36.55, np.array([0.0562, 0.4373, 0.9481]) * G, None, "no gyro"),
@@ -110,3 +110,10 @@ def test_real_drives_pass_unchanged_and_are_found_in_other_units(shared):
 def test_ferreiras_labels(shared):
     labels = read_labels(find_labels(shared / "formats/ferreira_trip_17"))
     assert labels[0][:3] == (16.1, 18.5, "troca_faixa_direita_agressiva")
+
+
+def test_phone_logs_keep_their_units_whether_driven_walked_or_slow(shared):
+    for log in find_logs([shared / "wild"]):
+        recording = require_motion(read_log(log))
+        table = np.loadtxt(log, delimiter=",", skiprows=1, max_rows=100, usecols=range(7))
+        np.testing.assert_allclose(np.c_[recording.time, recording.accel, recording.gyro][:100], table, atol=1e-5)

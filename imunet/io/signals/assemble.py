@@ -1,4 +1,4 @@
-"""A log's sheets to a Recording: read the streams, bring them to SI units, and put them on one clock."""
+"""A log's sheets to a Recording: read the readings, bring them to SI units, and put them on one clock."""
 
 from typing import Any
 
@@ -9,14 +9,14 @@ from imunet.io.limits import MAX_SPAN_SECONDS
 from imunet.io.names import EARTH_AXES, logger_of
 from imunet.io.options import AXES, ReadOptions
 from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
-from imunet.io.signals import physics
-from imunet.io.signals.clock import median, usual_step
+from imunet.io.signals import calendar, physics
+from imunet.io.signals.clock import usual_step
 from imunet.io.signals.columns import select
-from imunet.io.signals.evidence import Evidence
+from imunet.io.signals.driving import DrivingSeconds
 from imunet.io.signals.merge import frozen_rows, join, keep_rows, resample, update_rate
 from imunet.io.signals.physics import Scale
-from imunet.io.signals.streams import Stream, StreamReader
-from imunet.io.tables.layouts import Layout
+from imunet.io.signals.readings import Readings, SheetReader
+from imunet.io.tables.layouts import LogSheets
 from imunet.io.units import letters, unit_size
 
 _TITLES = {"accel": "Acceleration", "gravity": "Gravity", "gyro": "The gyroscope", "speed": "Speed"}
@@ -25,7 +25,7 @@ _LONGEST_SPEED_STEP = 3.0
 _FASTEST_DEGREES = 0.003  # of latitude in a second; faster, and "lat" and "long" are accelerations
 
 
-def assemble(name: str, layout: Layout, options: ReadOptions) -> Recording:
+def assemble(name: str, layout: LogSheets, options: ReadOptions) -> Recording:
     """Read and check one log."""
     with np.errstate(all="ignore"):  # blank and absurd cells are found by their results
         return _Assembly(layout, options).recording(name)
@@ -42,28 +42,28 @@ def _with_opening_gap(recording: Recording) -> Recording:
 
 
 class _Assembly:
-    def __init__(self, layout: Layout, options: ReadOptions) -> None:
+    def __init__(self, layout: LogSheets, options: ReadOptions) -> None:
         self.layout, self.options = layout, options
         self.notes: list[str] = []
-        self.reader = StreamReader(select(layout.sheets, options), options, self.notes)
-        self.streams = self.reader.read()
-        if "accel" not in self.streams:
+        self.reader = SheetReader(select(layout.sheets, options), options, self.notes)
+        self.readings = self.reader.read()
+        if "accel" not in self.readings:
             raise InputError("no row has a time and all three axes of the accelerometer")
-        channel = self.streams["accel"].channel
+        channel = self.readings["accel"].channel
         self.is_plain = list(map(letters, channel.names)) == list(AXES["accel"])
         self.logger = layout.logger or logger_of(channel.sheet.header)
-        self.sensors = {role: self._describe(role, stream) for role, stream in self.streams.items()}
+        self.sensors = {role: self._describe(role, sensor) for role, sensor in self.readings.items()}
 
     def recording(self, name: str) -> Recording:
-        accel, gyro = self.streams["accel"], self.streams.get("gyro")
+        accel, gyro = self.readings["accel"], self.readings.get("gyro")
         has_gravity, is_counts = self._convert_accel()
         self._apply_known_signs()
-        evidence = None
+        driving = None
         if gyro:
             join(accel, gyro, self.notes)
-            evidence = self._convert_gyro(gyro, has_gravity, is_counts)
-        if self._drop_false_readings(has_gravity) and gyro and evidence:
-            evidence = Evidence(accel.time, accel.values, gyro.values)
+            driving = self._convert_gyro(gyro, has_gravity, is_counts)
+        if self._drop_false_readings(has_gravity) and gyro and driving:
+            driving = DrivingSeconds(accel.time, accel.values, gyro.values)
         # Labels count from the top of the log, so a long start with no whole sample stays in it, as a gap.
         is_late = accel.time[0] - self.reader.start > MAX_STEP_SECONDS
         start = self.reader.start if is_late else accel.time[0]
@@ -74,11 +74,11 @@ class _Assembly:
             )
         positions = self._positions()
         speed = self._raw_speed()
-        if gyro and evidence:
-            self._check_gyro_range(gyro, evidence, speed, positions)
-        speed = self._convert_speed(speed, evidence, positions)
-        if evidence:
-            self._check_signs(evidence, speed, positions)
+        if gyro and driving:
+            self._check_gyro_range(gyro, driving, speed, positions)
+        speed = self._convert_speed(speed, driving, positions)
+        if driving:
+            self._check_signs(driving, speed, positions)
         if positions is not None:
             positions[:, 0] -= start
         is_earth = EARTH_AXES.search(" ".join(accel.channel.names)) or (
@@ -104,26 +104,27 @@ class _Assembly:
                 "signs_given": bool(self.options.negate),
             },
             list(dict.fromkeys(self.notes)),
+            calendar.plausible(calendar.later(accel.zero, start)),
         )
         return _with_opening_gap(recording) if is_late else recording
 
     def _format(self) -> str:
-        sheet = self.streams["accel"].channel.sheet
+        sheet = self.readings["accel"].channel.sheet
         if self.logger or sheet.format != "table":
             return self.logger or sheet.format
         return "plain log" if self.is_plain else "table"
 
-    def _describe(self, role: str, stream: Stream) -> dict[str, Any]:
-        row_rate = 1 / usual_step(stream.time)
-        rate = update_rate(stream) if role in ("accel", "gyro") else row_rate
+    def _describe(self, role: str, sensor: Readings) -> dict[str, Any]:
+        row_rate = 1 / usual_step(sensor.time)
+        rate = update_rate(sensor) if role in ("accel", "gyro") else row_rate
         if rate < 0.9 * row_rate:
             self.notes.append(
                 f"{_TITLES[role]} holds each value: it changes at {rate:.3g} Hz in {row_rate:.3g} Hz rows."
             )
         return {
-            "table": stream.channel.sheet.name,
-            "columns": stream.channel.names,
-            "unit": "degrees" if role == "position" else stream.channel.unit,
+            "table": sensor.channel.sheet.name,
+            "columns": sensor.channel.names,
+            "unit": "degrees" if role == "position" else sensor.channel.unit,
             "rate_hz": round(rate, 3) if np.isfinite(rate) else None,
         }
 
@@ -135,14 +136,14 @@ class _Assembly:
         if scale.size != 1:
             values *= np.float32(scale.size)
         self.sensors[role]["unit"] = scale.unit
-        declared = self.streams[role].channel.unit
+        declared = self.readings[role].channel.unit
         if scale.why and scale.unit != declared:
             claim = f", not the {declared} of its header" if declared else ""
             self.notes.append(f"{_TITLES[role]} is in units of {scale.unit}{claim}: {scale.why}.")
 
     def _convert_accel(self) -> tuple[bool, bool]:
         """Bring acceleration to m/s², with gravity if the log has it. Says if it has, and if it gave raw counts."""
-        accel, gravity = self.streams["accel"], self.streams.get("gravity")
+        accel, gravity = self.readings["accel"], self.readings.get("gravity")
         declared, given = accel.channel.unit, self._given("accel")
         level, spread = physics.gravity_level(accel.time, accel.values)
         is_linear = accel.channel.sensor == "linear" and (declared is not None or self.logger == "Sensor Logger")
@@ -165,30 +166,25 @@ class _Assembly:
             self.notes.append("Acceleration has no gravity in it.")
         return has_gravity, scale.size < 0.005 or (scale.size < 0.2 and scale.unit[0].isdigit())
 
-    def _convert_gyro(self, gyro: Stream, has_gravity: bool, is_counts: bool) -> Evidence | None:
+    def _convert_gyro(self, gyro: Readings, has_gravity: bool, is_counts: bool) -> DrivingSeconds | None:
         """Bring the gyroscope to rad/s. Gives what the drive shows, if it has the gravity that this needs."""
-        accel = self.streams["accel"].values
+        accel = self.readings["accel"].values
         declared = gyro.channel.unit or (
             "rad/s" if self.logger in ("Sensor Logger", "Physics Toolbox", "phyphox") else None
         )
         if not has_gravity:  # a car turns about one axis, which stands in for up
             some = np.clip(gyro.values[:: 1 + len(accel) // 20_000].astype(np.float64), -100, 100)
             accel = accel + np.float32(GRAVITY * np.linalg.eigh(some.T @ some)[1][:, -1])
-        evidence = Evidence(gyro.time, accel, gyro.values)
+        driving = DrivingSeconds(gyro.time, accel, gyro.values)
         is_counts = is_counts and bool((gyro.values[:1000] % 1 == 0).all())
-        scale = self._given("gyro") or physics.gyro_scale(evidence, declared, is_counts)
+        scale = self._given("gyro") or physics.gyro_scale(driving, declared, is_counts)
         self._scale("gyro", gyro.values, scale)
-        evidence.yaw *= scale.size
+        driving.yaw *= scale.size
         if has_gravity:
-            return evidence
-        cornering = evidence.cornering()
-        is_stated = self.options.accel_unit or self.streams["accel"].channel.unit
-        if (
-            not is_stated
-            and cornering.correlation > 0.7
-            and cornering.size < 1.5
-            and np.nanmax(abs(evidence.yaw)) > 0.2
-        ):
+            return driving
+        cornering = driving.cornering()
+        is_stated = self.options.accel_unit or self.readings["accel"].channel.unit
+        if not is_stated and cornering.correlation > 0.7 and cornering.size < 1.5 and np.nanmax(abs(driving.yaw)) > 0.2:
             raise InputError("acceleration has no gravity and is too small for m/s² in the turns; pass --accel-unit")
         return None
 
@@ -197,43 +193,43 @@ class _Assembly:
         if not negate and (self.layout.platform == "ios" or self.logger == "iOS SensorLog"):
             negate = ["accel"]
             self.notes.append("Acceleration was negated, since iOS gives it the opposite sign.")
-        for role in self.streams.keys() & {"accel", "gyro"}:
+        for role in self.readings.keys() & {"accel", "gyro"}:
             for index, name in enumerate(AXES[role]):
                 if role in negate or name in negate:
-                    self.streams[role].values[:, index] *= -1
+                    self.readings[role].values[:, index] *= -1
 
     def _check_gyro_range(
-        self, gyro: Stream, evidence: Evidence, speed: np.ndarray | None, positions: np.ndarray | None
+        self, gyro: Readings, driving: DrivingSeconds, speed: np.ndarray | None, positions: np.ndarray | None
     ) -> None:
         unit = None if speed is None else self.options.speed_unit or self._expected_speed_unit()
         speed = speed * unit_size("speed", unit) if speed is not None and unit else None
-        factor = 1 if self.options.gyro_unit else physics.gyro_range_factor(evidence, speed, positions)
+        factor = 1 if self.options.gyro_unit else physics.gyro_range_factor(driving, speed, positions)
         if factor != 1:
             unit = f"{factor:g}{self.sensors['gyro']['unit']}"
             self._scale("gyro", gyro.values, Scale(unit, factor, "its range is set wrongly, going by the turns"))
-            evidence.yaw *= factor
+            driving.yaw *= factor
 
-    def _check_signs(self, evidence: Evidence, speed: np.ndarray | None, positions: np.ndarray | None) -> None:
+    def _check_signs(self, driving: DrivingSeconds, speed: np.ndarray | None, positions: np.ndarray | None) -> None:
         if self.options.negate:
             return
-        wrong = physics.reversed_sensors(evidence, speed, positions)
+        wrong = physics.reversed_sensors(driving, speed, positions)
         if wrong is None and self.layout.platform == "unknown":
             raise InputError(
                 "without Sensor Logger's Metadata.csv the accelerometer's sign is unknown; "
                 "pass --negate accel for an iPhone, or --negate none for Android"
             )
         for role in sorted(wrong or ()):
-            self.streams[role].values *= -1
+            self.readings[role].values *= -1
             self.notes.append(f"{_TITLES[role]} was negated, so that turns and speed agree with the positions.")
 
     def _drop_false_readings(self, has_gravity: bool) -> bool:
         """Leave out placeholders and stuck values. Says whether there were any."""
-        motion = {role: self.streams[role] for role in _LARGEST if role in self.streams}
+        motion = {role: self.readings[role] for role in _LARGEST if role in self.readings}
         accel = motion["accel"]
         false = np.zeros(len(accel.time), bool)
-        for role, stream in motion.items():
-            if max(stream.values.max(), -stream.values.min()) > _LARGEST[role]:
-                for column in stream.values.T:
+        for role, sensor in motion.items():
+            if max(sensor.values.max(), -sensor.values.min()) > _LARGEST[role]:
+                for column in sensor.values.T:
                     false |= np.abs(column) > _LARGEST[role]
         if has_gravity:
             zeros = np.flatnonzero(accel.values[:, 2] == 0)
@@ -248,33 +244,33 @@ class _Assembly:
         if false.all():
             raise InputError("every sample is beyond any sensor's range; check --accel-unit and --gyro-unit")
         if false.any():
-            keep_rows([stream for stream in self.streams.values() if stream.time is accel.time], ~false)
+            keep_rows([sensor for sensor in self.readings.values() if sensor.time is accel.time], ~false)
         return bool(false.any())
 
     def _positions(self) -> np.ndarray | None:
-        if stream := self.streams.get("position"):
-            latitude, longitude = stream.values.T
+        if sensor := self.readings.get("position"):
+            latitude, longitude = sensor.values.T
             is_new = np.r_[True, (latitude[1:] != latitude[:-1]) | (longitude[1:] != longitude[:-1])]
             is_fix = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 180) & ((latitude != 0) | (longitude != 0))
-            time = self.streams["accel"].time
-            rows = np.flatnonzero(is_new & is_fix & (stream.time > time[0] - 2) & (stream.time < time[-1] + 2))
-            positions = np.column_stack([stream.time[rows], stream.values[rows]])
+            time = self.readings["accel"].time
+            rows = np.flatnonzero(is_new & is_fix & (sensor.time > time[0] - 2) & (sensor.time < time[-1] + 2))
+            positions = np.column_stack([sensor.time[rows], sensor.values[rows]])
             steps = np.abs(np.diff(positions[:: 1 + len(rows) // 1000], axis=0))
-            if len(rows) and not median(steps[:, 1] / steps[:, 0]) > _FASTEST_DEGREES:
+            if len(rows) == 1 or (len(rows) and np.median(steps[:, 1] / steps[:, 0]) <= _FASTEST_DEGREES):
                 return positions
             del self.sensors["position"]
         return None
 
     def _raw_speed(self) -> np.ndarray | None:
-        stream, time = self.streams.get("speed"), self.streams["accel"].time
-        if stream is None:
+        sensor, time = self.readings.get("speed"), self.readings["accel"].time
+        if sensor is None:
             return None
-        values = stream.values[:, 0]
+        values = sensor.values[:, 0]
         values[(values < -0.5) | (values > 1000)] = np.nan  # loggers write -1 for no reading
         np.maximum(values, 0, out=values)
-        if stream.time is not time and not np.isnan(values).all():
-            stream.keep(~np.isnan(values))
-        speed = resample(stream, time, _LONGEST_SPEED_STEP)[:, 0]
+        if sensor.time is not time and not np.isnan(values).all():
+            sensor.keep(~np.isnan(values))
+        speed = resample(sensor, time, _LONGEST_SPEED_STEP)[:, 0]
         if np.isnan(speed).all():
             del self.sensors["speed"]
             return None
@@ -282,23 +278,21 @@ class _Assembly:
 
     def _expected_speed_unit(self) -> str | None:
         is_si = self.is_plain or self.logger in ("Sensor Logger", "phyphox")
-        return self.streams["speed"].channel.unit or ("m/s" if is_si else None)
+        return self.readings["speed"].channel.unit or ("m/s" if is_si else None)
 
     def _convert_speed(
-        self, speed: np.ndarray | None, evidence: Evidence | None, positions: np.ndarray | None
+        self, speed: np.ndarray | None, driving: DrivingSeconds | None, positions: np.ndarray | None
     ) -> np.ndarray | None:
         if speed is None:
             return None
-        if evidence and (frozen := physics.frozen_speed(evidence, evidence.sample_time, speed)):
+        if driving and (frozen := physics.frozen_speed(driving, driving.sample_time, speed)):
             self.notes.append("Speed was left out where it kept one value although the car's motion changed.")
             for rows in frozen:
                 speed[rows] = np.nan
             if np.isnan(speed).all():
                 del self.sensors["speed"]
                 return None
-        if scale := self._given("speed") or physics.speed_scale(
-            evidence, speed, positions, self._expected_speed_unit()
-        ):
+        if scale := self._given("speed") or physics.speed_scale(driving, speed, positions, self._expected_speed_unit()):
             self._scale("speed", speed, scale)
             return speed
         self.notes.append("Speed was left out, since the motion bears out no unit for it; --speed-unit sets one.")
@@ -306,7 +300,7 @@ class _Assembly:
         return None
 
     def _mag(self) -> np.ndarray | None:
-        if stream := self.streams.get("mag"):
-            self._scale("mag", stream.values, physics.known_scale("mag", stream.channel.unit or "uT"))
-            return resample(stream, self.streams["accel"].time)
+        if sensor := self.readings.get("mag"):
+            self._scale("mag", sensor.values, physics.known_scale("mag", sensor.channel.unit or "uT"))
+            return resample(sensor, self.readings["accel"].time)
         return None

@@ -19,7 +19,7 @@ _SHORT_RUN = 5  # samples; fewer are strays, not a clock
 _MOST_SAMPLED = 20_000
 
 
-class Clock(NamedTuple):
+class RepairedTime(NamedTuple):
     """The repaired times of the rows that were kept."""
 
     time: np.ndarray  # (M,) s, strictly increasing
@@ -32,16 +32,16 @@ def sampled(values: np.ndarray) -> np.ndarray:
     return values[:: 1 if stride == 0 else 30 * (stride // 30) + 7]
 
 
-def median(values: np.ndarray) -> float:
-    """The middle value, or NaN if there is none. `np.median` would import `numpy.ma`."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else np.nan
-
-
 def usual_step(stamps: np.ndarray) -> float:
     """The mean step between rows, without gaps and jumps. Rows that share a stamp count."""
     steps = np.abs(sampled(stamps[1:]) - sampled(stamps[:-1]))
     moving = steps[steps > 1e-12]
-    return float(steps[steps <= 5 * median(moving)].mean()) if len(moving) else np.nan
+    return float(steps[steps <= 5 * np.median(moving)].mean()) if len(moving) else np.nan
+
+
+def unix_unit(level: float) -> tuple[str, float] | None:
+    """The unit, and its size, in which `level` is a recent time since 1970."""
+    return next(((unit, size) for unit, size in _SIZES.items() if 9e8 < level * size < 2.5e9), None)
 
 
 def find_time_unit(stamps: np.ndarray, declared: str | None, is_smooth: bool) -> tuple[str, float]:
@@ -51,21 +51,22 @@ def find_time_unit(stamps: np.ndarray, declared: str | None, is_smooth: bool) ->
     are alike, as they would not be seconds apart.
     """
     some = stamps[np.isfinite(stamps)][: 10 * _MOST_SAMPLED]
-    step, level = usual_step(np.sort(some)), abs(median(some))
+    step = usual_step(np.sort(some))
     if not step > 0:
         return "s", 1.0
+    level = abs(float(np.median(some)))
     if declared == "tick":  # Xsens counts at 10 kHz, and at 1 MHz on its DOT sensors
         return ("0.1ms", 1e-4) if step < 4000 else ("us", 1e-6)
     fitting = next((unit for unit, size in _SIZES.items() if _FAST_STEP <= step * size < _SLOW_STEP), None)
-    epoch = next((unit for unit, size in _SIZES.items() if 9e8 < level * size < 2.5e9), None)
+    epoch = unix_unit(level)
     if declared:
         size = UNITS["time"][declared][0]
         if fitting is None or (step * size >= _FASTEST_STEP and (step * size <= _SLOWEST_STEP or not is_smooth)):
             return declared, size
     elif any(low < level < high for low, high in _WINDOWS_EPOCHS):
         return "100ns", 1e-7
-    elif epoch and (step * _SIZES[epoch] >= _FASTEST_STEP) and (step * _SIZES[epoch] <= (60, _SLOWEST_STEP)[is_smooth]):
-        return epoch, _SIZES[epoch]
+    elif epoch and _FASTEST_STEP <= step * epoch[1] <= (_SLOWEST_STEP if is_smooth else 60):
+        return epoch
     elif step < 1:
         return ("s", 1.0) if step * 86400 > _SLOWEST_STEP else ("days", 86400.0)  # spreadsheets count days
     if fitting:
@@ -104,14 +105,14 @@ def from_hhmmss(stamps: np.ndarray) -> np.ndarray | None:
     return stamps // 10000 * 3600 + stamps // 100 % 100 * 60 + stamps % 100
 
 
-def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: list[str]) -> Clock:
+def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: list[str]) -> RepairedTime:
     """Drop wild stamps, undo clock steps, sort, and part rows that share a stamp.
 
     `values` (each (N, C)) tell a repeated row from a new sample. Every repair is added to `notes`.
     """
     steps = np.diff(time)
     if len(steps) == 0 or (steps.min() > 1e-8 and steps.max() < 10):
-        return Clock(time, None)
+        return RepairedTime(time, None)
     rows = np.arange(len(time), dtype=np.int32)
     if np.count_nonzero(steps < 0) > 9 * np.count_nonzero(steps > 0):
         notes.append("The rows run from newest to oldest, and were reversed.")
@@ -133,7 +134,7 @@ def repair(time: np.ndarray, values: list[np.ndarray], continuous: bool, notes: 
         distinct = np.r_[True, time[1:] > time[:-1]]  # absurdly large stamps are too coarse to part
         if not distinct.all():
             time, rows = time[distinct], rows[distinct]
-    return Clock(time, rows)
+    return RepairedTime(time, rows)
 
 
 def _tame(time: np.ndarray) -> np.ndarray:
@@ -205,9 +206,9 @@ def _parted(
     """Drop copies of a row. Spread other rows that share a stamp, from a coarse clock or a batch, up to the next."""
     shared = np.flatnonzero(time[1:] == time[:-1]) + 1
     ticks = np.diff(time)
-    tick = median(sampled(ticks[ticks > 0]))
+    tick = np.median(sampled(ticks[ticks > 0])) if ticks.any() else np.inf
     del ticks
-    if not tick <= _SLOWEST_STEP and 2 * len(shared) > len(time):
+    if tick > _SLOWEST_STEP and 2 * len(shared) > len(time):
         raise InputError(
             "most rows share their time stamp with others, so it is too coarse; pass --columns time= --rate HZ"
         )

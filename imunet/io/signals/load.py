@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from imunet.io.limits import check_samples
 from imunet.io.signals.columns import Channel
 from imunet.io.tables.cells import decimal_mark, is_text, numbers, parse_numbers
 from imunet.io.tables.sheet import Batch, Sheet
-from imunet.io.tables.stamps import StampParser, match_stamp
+from imunet.io.tables.stamps import UNIX_EPOCH, StampParser, match_stamp
 
 _PRECISE = ("time", "fraction", "counter", "position")
 _NEEDED = ("time", "accel", "gyro")
@@ -25,6 +26,7 @@ class Loaded(NamedTuple):
     values: dict[str, np.ndarray]  # role: (N, columns), NaN where blank
     in_seconds: bool  # time was clock text or a date type, so its unit is known
     period: float  # s after which such a clock starts again, or 0
+    zero: datetime | None  # when such a clock reads 0
 
 
 def load(sheet: Sheet, channels: Mapping[str, Channel], notes: list[str]) -> Loaded:
@@ -40,13 +42,13 @@ def load(sheet: Sheet, channels: Mapping[str, Channel], notes: list[str]) -> Loa
     buffers = {role: bytearray() for role in channels}
     unreadable: Counter[int] = Counter()
     examples: dict[int, str] = {}
-    rows = 0
+    rows, zero = 0, None
 
     def convert(index: int, column: pa.Array) -> np.ndarray:
         if not is_text(column):
             return numbers(column)
         if stamps and index == clock:
-            values = stamps(column)
+            values = stamps(column.cast(pa.binary()).to_pylist())
             bad = [row for row in np.flatnonzero(np.isnan(values)) if (column[row].as_py() or "").strip()]
         else:
             values, found = parse_numbers(column, decimal_mark(sheet.cells(index), sheet.decimal))
@@ -61,6 +63,8 @@ def load(sheet: Sheet, channels: Mapping[str, Channel], notes: list[str]) -> Loa
         count = len(next(iter(batch.values())))
         check_samples(rows + count)
         in_seconds |= clock is not None and pa.types.is_temporal(batch[clock].type)
+        if clock is not None and pa.types.is_timestamp(kind := batch[clock].type):
+            zero = UNIX_EPOCH if kind.tz else UNIX_EPOCH.replace(tzinfo=None)
         for role, channel in channels.items() if count else ():
             block = np.empty((count, len(channel.indices)), dtypes[role])
             for place, index in enumerate(channel.indices):
@@ -78,7 +82,7 @@ def load(sheet: Sheet, channels: Mapping[str, Channel], notes: list[str]) -> Loa
         role: np.frombuffer(buffers[role], dtypes[role]).reshape(rows, len(channel.indices))
         for role, channel in channels.items()
     }
-    return Loaded(values, in_seconds, stamps.period if stamps else 0.0)
+    return Loaded(values, in_seconds, stamps.period if stamps else 0.0, stamps.zero if stamps else zero)
 
 
 def _filtered(batch: Batch, only: tuple[tuple[int, str], ...]) -> Batch:

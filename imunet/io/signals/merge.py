@@ -1,11 +1,11 @@
-"""Streams onto one clock."""
+"""Readings onto one clock."""
 
 import numpy as np
 
 from imunet.errors import InputError
 from imunet.io.recording import MAX_STEP_SECONDS
-from imunet.io.signals.clock import median, sampled, usual_step
-from imunet.io.signals.streams import Stream
+from imunet.io.signals.clock import usual_step
+from imunet.io.signals.readings import Readings
 
 _FROZEN_SECONDS = 2.0
 _CHUNK = 1 << 18
@@ -17,16 +17,16 @@ def changes(values: np.ndarray) -> np.ndarray:
     return np.r_[True, differs[:, 0] | differs[:, 1] | differs[:, 2]]
 
 
-def update_rate(stream: Stream) -> float:
+def update_rate(sensor: Readings) -> float:
     """New readings a second. That is less than the rate of rows where a logger holds each value until the next."""
-    row_step = usual_step(stream.time)
-    fresh = np.flatnonzero(changes(stream.values[:200_000]))
-    if len(fresh) < 20 or not _is_noisy(stream.values[fresh[:2000]]):
+    row_step = usual_step(sensor.time)
+    fresh = np.flatnonzero(changes(sensor.values[:200_000]))
+    if len(fresh) < 20 or not _is_noisy(sensor.values[fresh[:2000]]):
         return 1 / row_step
-    holds = np.sort(np.diff(stream.time[fresh]))
+    holds = np.sort(np.diff(sensor.time[fresh]))
     is_regular = holds[len(holds) * 9 // 10] < 2.5 * holds[len(holds) // 4]  # a quiet, coarse sensor repeats at random
-    is_held = len(fresh) < 0.8 * min(len(stream.time), 200_000)
-    return 1 / max(row_step, usual_step(stream.time[fresh])) if is_regular and is_held else 1 / row_step
+    is_held = len(fresh) < 0.8 * min(len(sensor.time), 200_000)
+    return 1 / max(row_step, usual_step(sensor.time[fresh])) if is_regular and is_held else 1 / row_step
 
 
 def _is_noisy(values: np.ndarray) -> bool:
@@ -53,29 +53,29 @@ def frozen_rows(time: np.ndarray, accel: np.ndarray, gyro: np.ndarray) -> np.nda
     return frozen
 
 
-def resample(stream: Stream, time: np.ndarray, longest_step: float = np.inf) -> np.ndarray:
+def resample(sensor: Readings, time: np.ndarray, longest_step: float = np.inf) -> np.ndarray:
     """(len(time), C) by linear interpolation. NaN inside steps over `longest_step`, and well past either end."""
-    if stream.time is time:
-        return stream.values
-    result = np.empty((len(time), stream.values.shape[1]), np.float32)
-    reach = np.inf if np.isinf(longest_step) else 0.95 * np.nan_to_num(usual_step(stream.time))
+    if sensor.time is time:
+        return sensor.values
+    result = np.empty((len(time), sensor.values.shape[1]), np.float32)
+    reach = np.inf if np.isinf(longest_step) else 0.95 * np.nan_to_num(usual_step(sensor.time))
     for start in range(0, len(time), _CHUNK):
         part, out = time[start : start + _CHUNK], result[start : start + _CHUNK]
-        first, last = np.searchsorted(stream.time, part[[0, -1]])
+        first, last = np.searchsorted(sensor.time, part[[0, -1]])
         near = slice(max(first - 1, 0), last + 1)
-        known = stream.time[near]
-        for index, column in enumerate(stream.values[near].T):
+        known = sensor.time[near]
+        for index, column in enumerate(sensor.values[near].T):
             out[:, index] = np.interp(part, known, column)
         gaps = np.flatnonzero(np.diff(known) > longest_step)
         for begin, end in zip(
             np.searchsorted(part, known[gaps], "right"), np.searchsorted(part, known[gaps + 1]), strict=True
         ):
             out[begin:end] = np.nan
-        out[(part < stream.time[0] - reach) | (part > stream.time[-1] + reach)] = np.nan
+        out[(part < sensor.time[0] - reach) | (part > sensor.time[-1] + reach)] = np.nan
     return result
 
 
-def join(first: Stream, second: Stream, notes: list[str]) -> None:
+def join(first: Readings, second: Readings, notes: list[str]) -> None:
     """Put two motion sensors on the clock of the first, or of the second if it is much faster. Gaps stay gaps."""
     if first.time is second.time:
         return
@@ -83,7 +83,7 @@ def join(first: Stream, second: Stream, notes: list[str]) -> None:
     if len(base.time) == len(other.time) and (base.time == other.time).all():
         other.time = base.time
         return
-    other.values = resample(other, base.time, max(MAX_STEP_SECONDS, 3 * median(sampled(np.diff(other.time)))))
+    other.values = resample(other, base.time, max(MAX_STEP_SECONDS, 3 * usual_step(other.time)))
     other.time = base.time
     both = ~np.isnan(other.values[:, 0])
     names = f"{other.channel.sensor} and {base.channel.sensor}".replace("uncal_", "")
@@ -95,8 +95,8 @@ def join(first: Stream, second: Stream, notes: list[str]) -> None:
         keep_rows([first, second], both)
 
 
-def keep_rows(streams: list[Stream], rows: np.ndarray) -> None:
-    """Drop the same rows from streams that share a clock, which they then still do."""
-    time = streams[0].time[rows]
-    for stream in streams:
-        stream.time, stream.values = time, np.compress(rows, stream.values, axis=0)
+def keep_rows(readings: list[Readings], rows: np.ndarray) -> None:
+    """Drop the same rows from readings that share a clock, which they then still do."""
+    time = readings[0].time[rows]
+    for sensor in readings:
+        sensor.time, sensor.values = time, np.compress(rows, sensor.values, axis=0)

@@ -7,14 +7,15 @@ import numpy as np
 
 from imunet.errors import InputError
 from imunet.io.recording import GRAVITY
-from imunet.io.signals.clock import median
-from imunet.io.signals.evidence import FASTEST_REVERSE, TURNING, Evidence, fit, quantile, second_means
+from imunet.io.signals.driving import FASTEST_REVERSE, TURNING, DrivingSeconds, fit, quantile, second_means
 from imunet.io.units import UNITS
-from imunet.runs import runs
+from imunet.runs import runs, true_runs
 
 _CLEAR = 0.7  # a correlation that chance does not reach
 _CERTAIN = 0.88  # one at which the slope is precise too
 _FASTEST_CAR = 70.0  # m/s
+_SPINNING = 8.0  # rad/s
+_LEAST_TO_OVERRULE = 5  # seconds of driving
 _FROZEN_SECONDS, _PUSHED = 10, 2.0  # s of one speed, and the range of m/s² that belies it
 _PITCH_GAIN = 1.1  # a car pitches as it speeds up or brakes, which adds gravity to the reading
 
@@ -35,7 +36,7 @@ def known_scale(quantity: str, unit: str, why: str = "") -> Scale:
 def gravity_level(time: np.ndarray, accel: np.ndarray) -> tuple[float, float]:
     """The usual size of the mean over a second, and how much it varies relative to that. Gravity does not vary."""
     sizes = np.linalg.norm(second_means(time, accel), axis=1)
-    level = median(sizes)
+    level = quantile(sizes, 0.3)  # below the middle, since hard driving only adds to it
     return level, (quantile(sizes, 0.85) - quantile(sizes, 0.15)) / level if level > 0 else np.inf
 
 
@@ -43,13 +44,13 @@ def accel_scale(level: float, spread: float, declared: str | None, is_linear: bo
     """The unit in which the accelerometer reads 1 g, or in which it plainly has no gravity."""
     expected = known_scale("accel", declared or "m/s2")
     in_g = level * expected.size / GRAVITY
-    if 0.7 < in_g < 1.35 or (is_linear and in_g < 0.4):
+    if 0.69 < in_g < 1.45 or (is_linear and in_g < 0.4):
         return expected
     if spread < 0.4:
         why = f"gravity reads {level:.4g}"
         for unit in ("m/s2", "g", "mg", "ft/s2"):
             scale = known_scale("accel", unit, why)
-            if abs(log2(level * scale.size / GRAVITY)) < (0.1 if unit == "ft/s2" else 0.42):
+            if abs(log2(level * scale.size / GRAVITY)) < (0.1 if unit == "ft/s2" else 0.53):
                 return scale
     if spread < 0.2:  # a range set wrongly, or raw counts, is out by a power of two
         for scale in (expected, known_scale("accel", "g")):
@@ -66,63 +67,78 @@ def accel_scale(level: float, spread: float, declared: str | None, is_linear: bo
     )
 
 
-def gyro_scale(evidence: Evidence, declared: str | None, is_counts: bool) -> Scale:
+def gyro_scale(driving: DrivingSeconds, declared: str | None, is_counts: bool) -> Scale:
     """Radians or degrees a second. The two differ 57 times, and a car cannot turn 57 times as fast."""
-    level = evidence.level
-    if level.sum() < 3:
-        return known_scale("gyro", declared or "rad/s")
-    yaw = np.abs(evidence.yaw[level])
+    level = driving.level
+    why = None if declared else _keeps_spinning(driving)
+    if level.sum() < (_LEAST_TO_OVERRULE if declared else 3):
+        return known_scale("gyro", "deg/s", why) if why else known_scale("gyro", declared or "rad/s")
+    yaw = np.abs(driving.yaw[level])
     if declared is None and (is_counts or quantile(yaw, 0.98) > 150):
         raise InputError("the gyroscope seems to give raw counts; pass --gyro-unit with a factor, such as 0.061deg/s")
     if declared not in (None, "rad/s", "deg/s"):
         return known_scale("gyro", declared)
-    tilt_rates = evidence.tilt_rates[level]
-    swing = np.linalg.norm(tilt_rates - [median(column) for column in tilt_rates.T], axis=1)
+    tilt_rates = driving.tilt_rates[level]
+    swing = np.linalg.norm(tilt_rates - np.median(tilt_rates, axis=0), axis=1)
     if declared == "deg/s":
         turning = yaw > TURNING
         if (
             turning.sum() >= 4
             and quantile(yaw, 0.99) < 1.5
-            and median(swing[turning]) < 0.06
-            and _fits_radians(evidence)
+            and np.median(swing[turning]) < 0.06
+            and _fits_radians(driving)
         ):
             return known_scale("gyro", "rad/s", "the car would corner at hundreds of km/h otherwise")
         return known_scale("gyro", "deg/s")
-    why = _against_radians(evidence, swing, declared is not None)
+    why = _against_radians(driving, swing, declared is not None) or why
     return known_scale("gyro", "deg/s", why) if why else known_scale("gyro", "rad/s")
 
 
-def _fits_radians(evidence: Evidence) -> bool:
+def _keeps_spinning(driving: DrivingSeconds) -> str | None:
+    """Why the values cannot be rad/s even for a walker or a hand, which never turn fast for long."""
+    rates = driving.fastest_rates[min(3, len(driving.level) // 4) :]
+    is_fast = np.count_nonzero(rates > _SPINNING) >= max(3, 0.02 * len(rates))
+    is_endless = len(rates) >= 8 and np.median(rates) > 2
+    is_spinning = (is_fast or is_endless) and not _fits_radians(driving)
+    return f"it reads up to {rates.max():.3g} for a second, too fast for rad/s" if is_spinning else None
+
+
+def _fits_radians(driving: DrivingSeconds) -> bool:
     """Whether, bursts of absurd values aside, the turns are taken at a car's speed."""
-    cornering = evidence.cornering(fastest=1.5)
+    cornering = driving.cornering(fastest=1.5)
     return cornering.correlation > _CLEAR and 1.5 < cornering.size < _FASTEST_CAR
 
 
-def _against_radians(evidence: Evidence, swing: np.ndarray, is_declared: bool) -> str | None:
+def _against_radians(driving: DrivingSeconds, swing: np.ndarray, is_declared: bool) -> str | None:
     """Why the values cannot be rad/s. It takes more to overrule a header, since a device on a table can spin.
 
     `swing` is how fast the device tilts in each level second, less the bias.
     """
-    level = evidence.level
-    yaw, cornering = np.abs(evidence.yaw[level]), evidence.cornering()
+    level = driving.level
+    yaw, cornering = np.abs(driving.yaw[level]), driving.cornering()
     is_crawl = cornering.correlation > _CLEAR and cornering.size < 1
-    is_spinning = np.count_nonzero(yaw > (8 if is_declared else 2.5)) >= max(3, 0.005 * len(yaw))
-    if is_spinning and (is_crawl or not _fits_radians(evidence)):
+    spinning = np.count_nonzero(yaw > _SPINNING)
+    if not is_declared:  # a swivel by hand is this fast too, but is over sooner
+        spinning = max(
+            spinning, sum(end - start for start, end in true_runs(abs(driving.yaw) > 2.5) if end - start > 2)
+        )
+    is_spinning = spinning >= max(3, 0.005 * len(yaw))
+    if is_spinning and (is_crawl or not _fits_radians(driving)):
         return f"it reads up to {yaw.max():.3g} for a second, too fast for rad/s"
-    tilts = evidence.tilts[np.isfinite(evidence.tilts)]
-    is_rolling = median(np.linalg.norm(evidence.tilt_rates[level], axis=1)) > max(0.3, 4 * quantile(tilts, 0.5))
+    tilts = driving.tilts[np.isfinite(driving.tilts)]
+    is_rolling = np.median(np.linalg.norm(driving.tilt_rates[level], axis=1)) > max(0.3, 4 * quantile(tilts, 0.5))
     if is_rolling or quantile(swing, 0.7) > max(0.12, 6 * quantile(tilts, 0.7)):
         return "in rad/s the device would tumble, yet gravity stays put"
-    if is_crawl and quantile(yaw, 0.95) > 0.7 and len(yaw) >= 30:
+    if not is_declared and is_crawl and quantile(yaw, 0.95) > 0.7 and len(yaw) >= 30:
         return "in rad/s the car would corner at a crawl"
     fast = yaw > 0.6
-    force = np.linalg.norm(evidence.horizontal[level][fast], axis=1)
-    if not is_declared and fast.sum() >= max(10, 0.15 * len(yaw)) and median(force / yaw[fast]) < 1:
+    force = np.linalg.norm(driving.horizontal[level][fast], axis=1)
+    if not is_declared and fast.sum() >= max(10, 0.15 * len(yaw)) and np.median(force / yaw[fast]) < 1:
         return "in rad/s the car would spin with no cornering force"
     return None
 
 
-def frozen_speed(evidence: Evidence, time: np.ndarray, speed: np.ndarray) -> list[slice]:
+def frozen_speed(driving: DrivingSeconds, time: np.ndarray, speed: np.ndarray) -> list[slice]:
     """Runs of samples in which speed keeps one value although the car is pushed about, as after a lost fix."""
     readings = np.flatnonzero(~np.isnan(speed))
     starts, ends = runs(speed[readings])
@@ -131,8 +147,8 @@ def frozen_speed(evidence: Evidence, time: np.ndarray, speed: np.ndarray) -> lis
     frozen = []
     for first, last in zip(firsts[long].tolist(), lasts[long].tolist(), strict=True):
         # A fix comes late, so the car may have moved off in a run's last seconds.
-        inner = slice(*np.searchsorted(evidence.time, [time[first] + 2, time[last] - 3]))
-        force = evidence.horizontal[inner][evidence.level[inner]]
+        inner = slice(*np.searchsorted(driving.time, [time[first] + 2, time[last] - 3]))
+        force = driving.horizontal[inner][driving.level[inner]]
         jitter = quantile(np.linalg.norm(np.diff(force, axis=0), axis=1), 0.5)
         if len(force) > 3 and np.linalg.norm(np.ptp(force, axis=0)) > _PUSHED + 3 * jitter:
             frozen.append(slice(first, last + 1))
@@ -140,10 +156,10 @@ def frozen_speed(evidence: Evidence, time: np.ndarray, speed: np.ndarray) -> lis
 
 
 def speed_scale(
-    evidence: Evidence | None, speed: np.ndarray, positions: np.ndarray | None, expected: str | None
+    driving: DrivingSeconds | None, speed: np.ndarray, positions: np.ndarray | None, expected: str | None
 ) -> Scale | None:
     """The unit of (N,) speed, or None if it is unknown or the speed does not fit the motion."""
-    measured = _measured_speed_unit(evidence, evidence.means(speed), positions) if evidence else None
+    measured = _measured_speed_unit(driving, driving.means(speed), positions) if driving else None
     if measured is None:
         top = np.nanmax(speed) * UNITS["speed"][expected][0] if expected else np.inf
         return known_scale("speed", expected) if expected and top < 1.5 * _FASTEST_CAR else None
@@ -160,66 +176,69 @@ def speed_scale(
 
 
 def _measured_speed_unit(
-    evidence: Evidence, speed: np.ndarray, positions: np.ndarray | None
+    driving: DrivingSeconds, speed: np.ndarray, positions: np.ndarray | None
 ) -> tuple[float, bool, str] | None:
     """The size of the unit of (W,) speed, whether that is precise, and the evidence."""
     if positions is not None:
-        over_ground = evidence.track(positions)[0]
+        over_ground = driving.track(positions)[0]
         moving = (over_ground > 2) & np.isfinite(speed)
         if moving.sum() >= 5:
-            return median(over_ground[moving] / np.maximum(speed[moving], 1e-3)), True, "that fits the positions"
-    turning = (np.abs(evidence.yaw) > TURNING) & np.isfinite(speed)
+            size = float(np.median(over_ground[moving] / np.maximum(speed[moving], 1e-3)))
+            return size, True, "that fits the positions"
+    turning = (np.abs(driving.yaw) > TURNING) & np.isfinite(speed)
     if turning.sum() >= 4:
-        left = fit(speed * evidence.yaw, evidence.horizontal)
+        left = fit(speed * driving.yaw, driving.horizontal)
         if left.correlation > _CLEAR:
             return left.size, left.correlation > _CERTAIN, "that fits the force in turns"
-        if not speed[turning].any() and evidence.cornering().correlation > _CLEAR:
+        if not speed[turning].any() and driving.cornering().correlation > _CLEAR:
             return np.inf, True, "it stays at zero"
-    forward = evidence.speeding_up(speed)
+    forward = driving.speeding_up(speed)
     if forward.correlation > 0.8:
         return forward.size / _PITCH_GAIN, forward.correlation > 0.95, "that fits the accelerometer"
     return None
 
 
-def gyro_range_factor(evidence: Evidence, speed: np.ndarray | None, positions: np.ndarray | None) -> float:
+def gyro_range_factor(driving: DrivingSeconds, speed: np.ndarray | None, positions: np.ndarray | None) -> float:
     """The power of two by which a gyroscope with its range set wrongly must be multiplied, or 1.
 
     (N,) `speed` is believed to be in m/s, and counts only if the accelerometer bears that out.
     """
     factors = []
     if positions is not None:
-        yaw = evidence.track(positions)[1]
-        heading = fit(yaw, evidence.yaw[:, None])
+        yaw = driving.track(positions)[1]
+        heading = fit(yaw, driving.yaw[:, None])
         if heading.correlation > _CERTAIN and np.count_nonzero(np.abs(yaw) > TURNING) >= 4:
             factors.append(1 / heading.size)
-    if speed is not None and np.count_nonzero(np.abs(evidence.yaw) > TURNING) >= 10:
-        seconds = evidence.means(speed)
-        left, forward = fit(seconds * evidence.yaw, evidence.horizontal), evidence.speeding_up(seconds)
+    if speed is not None and np.count_nonzero(np.abs(driving.yaw) > TURNING) >= 10:
+        seconds = driving.means(speed)
+        left, forward = fit(seconds * driving.yaw, driving.horizontal), driving.speeding_up(seconds)
         if left.correlation > _CERTAIN and forward.correlation > _CLEAR and 0.85 < forward.size < 1.4:
             factors.append(left.size)
     octaves = log2(factors[0]) if factors else 0.0
     return 2.0 ** round(octaves) if abs(octaves - round(octaves)) < 0.25 and abs(octaves) < 3.5 else 1.0
 
 
-def reversed_sensors(evidence: Evidence, speed: np.ndarray | None, positions: np.ndarray | None) -> set[str] | None:
+def reversed_sensors(
+    driving: DrivingSeconds, speed: np.ndarray | None, positions: np.ndarray | None
+) -> set[str] | None:
     """Which of `accel` and `gyro` have the wrong sign, or None if the log cannot tell.
 
     A negated accelerometer looks like the same drive in a mirror, so only positions reveal it. A left-handed
     gyroscope also makes the car corner as if in reverse, which speed reveals.
     """
     turns_agree = forward_agrees = None
-    seconds = None if speed is None else evidence.means(speed)
+    seconds = None if speed is None else driving.means(speed)
     if positions is not None:
-        over_ground, yaw = evidence.track(positions)
+        over_ground, yaw = driving.track(positions)
         seconds = over_ground if seconds is None else seconds
-        heading = fit(yaw, evidence.yaw[:, None])
+        heading = fit(yaw, driving.yaw[:, None])
         if heading.correlation > _CLEAR and 0.4 < heading.size < 2.5 and np.sum(np.abs(yaw) > TURNING / 2) >= 3:
             turns_agree = bool(heading.slope[0] > 0)
-    if seconds is not None and np.count_nonzero((np.abs(evidence.yaw) > TURNING) & (seconds > FASTEST_REVERSE)) >= 4:
-        left = fit(np.where(seconds > FASTEST_REVERSE, seconds * evidence.yaw, np.nan), evidence.horizontal)
-        forward = evidence.speeding_up(seconds)
+    if seconds is not None and np.count_nonzero((np.abs(driving.yaw) > TURNING) & (seconds > FASTEST_REVERSE)) >= 4:
+        left = fit(np.where(seconds > FASTEST_REVERSE, seconds * driving.yaw, np.nan), driving.horizontal)
+        forward = driving.speeding_up(seconds)
         if left.correlation > _CLEAR and forward.correlation > 0.6:
-            cosine = np.cross(left.slope, evidence.up) @ forward.slope / (left.size * forward.size)
+            cosine = np.cross(left.slope, driving.up) @ forward.slope / (left.size * forward.size)
             forward_agrees = bool(cosine > 0) if abs(cosine) > 0.8 else None
     if turns_agree is not None and forward_agrees is not None:
         return {

@@ -7,10 +7,10 @@ import numpy as np
 from imunet.errors import InputError
 from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
 from imunet.io.signals.clock import usual_step
-from imunet.io.signals.evidence import FASTEST_REVERSE, TURNING, Evidence
+from imunet.io.signals.driving import FASTEST_REVERSE, TURNING, DrivingSeconds
 from imunet.vocabulary import check_mount, mount_matrix
 
-MIN_RATE_HZ = 7.0
+MIN_RATE_HZ = 3.0  # a logger that is asked for 4 Hz may deliver somewhat less
 MIN_SECONDS = 2.0
 
 
@@ -55,19 +55,19 @@ def _with_accel(recording: Recording, accel: np.ndarray, note: str) -> Recording
 
 def _is_shaken(recording: Recording, gyro: np.ndarray) -> bool:
     """Whether there is lasting acceleration in both horizontal directions, which takes a turn."""
-    evidence = Evidence(recording.time, recording.accel, gyro)
-    horizontal = evidence.horizontal[evidence.level]
+    driving = DrivingSeconds(recording.time, recording.accel, gyro)
+    horizontal = driving.horizontal[driving.level]
     return len(horizontal) > 20 and bool(np.linalg.eigvalsh(np.cov(horizontal.T))[1] > 0.3**2)
 
 
 def _upright(recording: Recording, gyro: np.ndarray, mount: str, axes: np.ndarray) -> Recording:
     """Hold the log against the declared (3, 3) axes: up reads +g, and a left turn pulls to the left."""
-    evidence = Evidence(recording.time, recording.accel, gyro)
-    cornering = evidence.cornering()
+    driving = DrivingSeconds(recording.time, recording.accel, gyro)
+    cornering = driving.cornering()
     is_clear = mount != "earth" and cornering.correlation > 0.8 and cornering.size > FASTEST_REVERSE
-    has_turns = is_clear and np.count_nonzero(np.abs(evidence.yaw) > TURNING) >= 4
+    has_turns = is_clear and np.count_nonzero(np.abs(driving.yaw) > TURNING) >= 4
     leftness = cornering.slope @ axes[1] / cornering.size if has_turns else 0.0
-    if evidence.up @ axes[2] < -0.7:
+    if driving.up @ axes[2] < -0.7:
         # Negation leaves yaw × acceleration, and so left, where it was. A sensor that is upside down has it reversed.
         if leftness > 0.7 and not recording.source.get("signs_given"):
             note = f"Acceleration was negated: up in the mount {mount} read -g, as on an iPhone."
@@ -76,9 +76,9 @@ def _upright(recording: Recording, gyro: np.ndarray, mount: str, axes: np.ndarra
             f"{recording.name}: up in the mount {mount} reads -g; "
             "correct --mount, or pass --negate accel if the logger reverses the sign, as iOS does"
         )
-    if evidence.level.any() and abs(evidence.up @ axes[2]) < 0.25:
+    if driving.level.any() and abs(driving.up @ axes[2]) < 0.25:
         raise InputError(f"{recording.name}: up in the mount {mount} lies level; correct --mount, or leave it out")
-    if leftness < -0.7 and evidence.up @ axes[2] > 0.7:
+    if leftness < -0.7 and driving.up @ axes[2] > 0.7:
         raise InputError(
             f"{recording.name}: in the mount {mount}, left turns would pull to the right; "
             "correct --mount, or name the mirrored columns with --negate (such as gyro, or ay)"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +14,7 @@ from imunet.io.options import ReadOptions
 from imunet.io.tables.files import DAMAGE, File, folder_files
 from imunet.io.tables.formats import file_sheets, is_json, is_workbook, json_files, rows_file, workbook_files
 from imunet.io.tables.sheet import Sheet
+from imunet.io.tables.stamps import UNIX_EPOCH
 from imunet.io.tables.text import SEPARATORS, split_line, text_sheet
 from imunet.io.units import letters
 
@@ -30,7 +32,7 @@ _OXTS_COLUMNS = {
 
 
 @dataclass
-class Layout:
+class LogSheets:
     """The sheets of one log, and what its logger says about them."""
 
     sheets: list[Sheet]
@@ -60,25 +62,25 @@ def quantities_in(file: File) -> set[str]:
     return {QUANTITIES.get(item.sensor, item.sensor) for item in found if item}
 
 
-def folder_layout(folder: Path, options: ReadOptions) -> Layout:
+def folder_layout(folder: Path, options: ReadOptions) -> LogSheets:
     """A logger's folder."""
     if not is_logger_folder(folder):
         raise InputError("the folder is not in a logger's layout; give one of the logs inside it")
     return files_layout(folder_files(folder, _PARTS), options)
 
 
-def file_layout(file: File, options: ReadOptions) -> Layout:
+def file_layout(file: File, options: ReadOptions) -> LogSheets:
     """A log in one file."""
     if is_workbook(file) or is_json(file):
         return files_layout(workbook_files(file) if is_workbook(file) else json_files(file), options)
     return _with_metadata(file_sheets(file, options), [])
 
 
-def files_layout(files: list[File], options: ReadOptions) -> Layout:
+def files_layout(files: list[File], options: ReadOptions) -> LogSheets:
     """The files of a folder or an archive, or the sheets of a workbook."""
     files = [file for file in files if file.suffix]
     if any(re.search(r"(^|/)data/\d{10}\.txt$", file.name) for file in files):
-        return Layout([_oxts_sheet(files)], "KITTI oxts")
+        return LogSheets([_oxts_sheet(files)], "KITTI oxts")
     files = [file for file in files if file.name.endswith("imu0/data.csv")] or files
     if len(files) == 1:
         return file_layout(files[0], options)
@@ -92,13 +94,12 @@ def files_layout(files: list[File], options: ReadOptions) -> Layout:
     return _with_metadata(sheets, files)
 
 
-def _with_metadata(sheets: list[Sheet], files: list[File]) -> Layout:
+def _with_metadata(sheets: list[Sheet], files: list[File]) -> LogSheets:
     for file in files:
         if re.search(r"(^|/)(meta/time|Metadata Time)\.csv$", file.name):
-            pauses = _phyphox_pauses(_records(file))
-            return Layout([replace(sheet, pauses=pauses) for sheet in sheets], "phyphox")
+            return LogSheets(_with_phyphox_clock(sheets, _records(file)), "phyphox")
     if not any(logger_of(sheet.header) == "Sensor Logger" for sheet in sheets):
-        return Layout(sheets)
+        return LogSheets(sheets)
     records = [record for file in files if file.stem.casefold() == "metadata" for record in _records(file)]
     metadata = {key: value.casefold() for key, value in records[0].items()} if records else {}
     names = [letters(name) for sheet in sheets for name in (sheet.name, *sheet.header)]
@@ -108,7 +109,7 @@ def _with_metadata(sheets: list[Sheet], files: list[File]) -> Layout:
     for sheet in sheets:
         if sheet.name.casefold() == "accelerometer":
             sheet.name = "Linear Accelerometer"
-    return Layout(sheets, "Sensor Logger", None if metadata.get("standardisation") == "true" else platform)
+    return LogSheets(sheets, "Sensor Logger", None if metadata.get("standardisation") == "true" else platform)
 
 
 def _records(file: File) -> list[dict[str, str]]:
@@ -119,17 +120,19 @@ def _records(file: File) -> list[dict[str, str]]:
     return [dict(zip(keys, split_line(line, separator), strict=False)) for line in lines]
 
 
-def _phyphox_pauses(records: Iterable[dict[str, str]]) -> list[tuple[float, float]]:
+def _with_phyphox_clock(sheets: list[Sheet], records: Iterable[dict[str, str]]) -> list[Sheet]:
     """Experiment time stands still during a pause, which would hide the gap."""
     starts = []
     for record in records:
         if record.get("event") == "START":
             with suppress(KeyError, ValueError):
                 starts.append([float(record[key].replace(",", ".")) for key in ("experimenttime", "systemtime")])
-    return [
+    pauses = [
         (time, (system - time) - (earlier_system - earlier_time))
         for (earlier_time, earlier_system), (time, system) in pairwise(starts)
     ]
+    zeros = [UNIX_EPOCH + timedelta(seconds=system - time) for time, system in starts[:1] if 0 < system - time < 1e10]
+    return [replace(sheet, pauses=pauses, zero=zeros[0] if zeros else None) for sheet in sheets]
 
 
 def _oxts_sheet(files: list[File]) -> Sheet:

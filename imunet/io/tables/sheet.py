@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import pyarrow as pa
 
@@ -26,6 +27,7 @@ class Sheet:
     only: tuple[tuple[int, str], ...] = ()  # keep just the rows that have these values in these columns
     continuous: bool = False  # the logger never pauses within a file, so a long step is its clock being set
     pauses: list[tuple[float, float]] = field(default_factory=list)  # (time, seconds for which the clock stood still)
+    zero: datetime | None = None  # when its time column reads 0, where the logger says so elsewhere
     notes: list[str] = field(default_factory=list)
 
     def cells(self, index: int) -> list[str]:

@@ -1,29 +1,35 @@
 """Dates and clock times, written as text, to seconds."""
 
 import re
-from datetime import date
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta, timezone
 
 import numpy as np
-import pyarrow as pa
 
 from imunet.io.tables.cells import NUMBER
 
+UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_DATE = r"(?P<date>\d{1,4}[-/. ](?:\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4}|\d{8})"
+_DATE = r"(?P<date>\d{1,4}[-/._ ](?:\d{1,2}|[a-z]{3,9})[-/._ ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4}|\d{8})"
+_WEEKDAY = r"(?:[a-z]{3,9},? )??"
 _TAIL = (
-    r"(?:(?P<mark>[.,:_])(?P<fraction>\d{1,12}))?\s*(?P<half>[ap]\.?m\.?)?"
-    r"\s*(?:z|utc|gmt|[a-z]{2,3}t)?\s*(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?\s*"
+    r"(?:(?P<mark>[.,:_]|-(?=\d{3}$|\d{6}$))(?P<fraction>\d{1,12}))?\s*(?P<half>[ap]\.?m\.?)?\s*"
+    r"(?:(?P<utc>z|utc|gmt)|[a-z]{2,3}t)?\s*(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?\s*"
+    r"(?:utc|[a-z]{2,3}t|\([a-z ]+\)|\[[a-z/_]+\])?\s*"  # the zone's name
 )
+_CLOCK = r"(?P<hour>\d\d?)[-:._](?P<minute>\d\d?)(?:[-:._](?P<second>\d\d?))?"
 _SPELLINGS = [
-    re.compile(r"\s*" + pattern + _TAIL, re.IGNORECASE | re.ASCII)
+    re.compile(rf"\s*{pattern}", re.IGNORECASE | re.ASCII)
     for pattern in (
-        rf"(?:[a-z]{{3,9}},? )??{_DATE}[t_, ]+(?P<hour>\d\d?)[-:.](?P<minute>\d\d?)(?:[-:.](?P<second>\d\d?))?",
-        rf"{_DATE}[t_ ](?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)",
-        r"(?:(?P<days>\d{1,3}) days?,? )?(?P<hour>\d{1,3}):(?P<minute>\d\d?):(?P<second>\d\d?)",
-        r"(?P<minute>\d{1,5}):(?P<second>\d\d?)",
+        rf"{_WEEKDAY}{_DATE}(?:[-t_, /:]+| at ){_CLOCK}{_TAIL}",
+        rf"{_DATE}[-t_ ](?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){_TAIL}",
+        rf"{_WEEKDAY}(?P<date>[a-z]{{3}} +\d\d?) {_CLOCK}{_TAIL}(?P<year>\d{{4}})\s*",  # as Java and C print it
+        rf"(?:(?P<days>\d{{1,3}}) days?,? )?(?P<hour>\d{{1,3}}):(?P<minute>\d\d?):(?P<second>\d\d?){_TAIL}",
+        rf"(?P<minute>\d{{1,5}}):(?P<second>\d\d?){_TAIL}",
     )
 ]
-_LONGEST_STAMP = 64
+_LONGEST_STAMP = 80
 _MOST_LAYOUTS = 100  # for one length in one batch; the rest is noise
 
 
@@ -34,6 +40,14 @@ def match_stamp(text: str) -> re.Match[str] | None:
     return next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
 
 
+def midnight(text: str) -> datetime | None:
+    """The start of the day that `text` names, unless it may be either of two, as 01/02/2024 may."""
+    if not re.fullmatch(_DATE, text, re.IGNORECASE):
+        return None
+    days = set(filter(None, _ordinals(text)))
+    return datetime.fromordinal(days.pop()) if len(days) == 1 else None
+
+
 class StampParser:
     """Parses one column, batch by batch.
 
@@ -42,27 +56,33 @@ class StampParser:
 
     def __init__(self, head: list[str]) -> None:
         matches = list(filter(None, map(match_stamp, head)))
-        fractions = [match["fraction"] for match in matches if match["mark"] in (":", "_")]
+        fractions = [match["fraction"] for match in matches if match["mark"] in (":", "_", "-")]
         # After a colon the last field is a count, and some loggers do not pad it: 17:23368 is 17.023368 s.
         widest = max(map(len, fractions), default=0)
         self._count_digits = 3 if widest < 3 and any(len(digits) < widest for digits in fractions) else widest
         fields = matches[0].groupdict() if matches else {}
         self.period = 0.0 if fields.get("date") else 86400.0 if "hour" in fields else 3600.0
+        self.zone = _zone(fields)
         self._first_date: list[int | None] | None = None
 
-    def __call__(self, column: pa.Array) -> np.ndarray:
+    @property
+    def zero(self) -> datetime | None:
+        """The time from which the seconds count, if the dates so far leave no doubt about it."""
+        days = set(filter(None, self._first_date or ()))
+        if len(days) != 1:
+            return None
+        start = datetime.fromordinal(days.pop())
+        return start.replace(tzinfo=UTC).astimezone(self.zone) if self.zone and start.year > 1 else start
+
+    def __call__(self, cells: Sequence[bytes | None]) -> np.ndarray:
         """Seconds from midnight of the first date, and NaN for what is no time."""
-        column = column if column.type == pa.string() else column.cast(pa.string())
-        seconds = np.full(len(column), np.nan)
-        _, offset_buffer, data = column.buffers()
-        offsets = np.frombuffer(offset_buffer, np.int32)[column.offset : column.offset + len(column) + 1]
-        lengths = np.diff(offsets)
+        stamps = np.array(cells, f"S{_LONGEST_STAMP}")
+        seconds, lengths = np.full(len(stamps), np.nan), np.strings.str_len(stamps)
         for length in np.flatnonzero(np.bincount(lengths, minlength=1)[:_LONGEST_STAMP]):
             if length < len("0:0"):
                 continue
             rows = np.flatnonzero(lengths == length)
-            windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(data, np.uint8), int(length))
-            text = windows[offsets[rows]]
+            text = stamps.view(np.uint8).reshape(len(stamps), -1)[rows, :length]
             layouts = (text - (text - 48) * (text - 48 < 10)).view(f"S{length}")[:, 0]  # each digit becomes 0
             for _ in range(_MOST_LAYOUTS):
                 alike = layouts == layouts[0]
@@ -92,10 +112,11 @@ class StampParser:
             start, end = match.span("date")
             dates = np.ascontiguousarray(text[:, start:end]).view(f"S{end - start}")[:, 0]
             firsts = np.flatnonzero(np.r_[True, dates[1:] != dates[:-1]])
-            days = [self._day(day.decode()) for day in dates[firsts]]
+            years = [f" {year:.0f}" if year else "" for year in number("year")[firsts]]
+            days = [self._day(day.decode() + year) for day, year in zip(dates[firsts], years, strict=True)]
             seconds += 86400 * np.repeat(days, np.diff(firsts, append=len(dates)))
         if fields["fraction"]:
-            digits = max(len(fields["fraction"]), self._count_digits if fields["mark"] in ":_" else 0)
+            digits = max(len(fields["fraction"]), self._count_digits if fields["mark"] in ":_-" else 0)
             seconds += number("fraction") / 10**digits
         return seconds
 
@@ -104,13 +125,24 @@ class StampParser:
         readings = _ordinals(text)
         if self._first_date is None and any(readings):
             self._first_date = readings
-        days = [now - first for now, first in zip(readings, self._first_date or [], strict=False) if now and first]
-        return min(days, key=abs, default=np.nan)
+        first_date = self._first_date or []
+        days = [now - first if now and first else None for now, first in zip(readings, first_date, strict=False)]
+        least = min((day for day in days if day is not None), key=abs, default=np.nan)
+        if abs(least) == 1:  # midnight has passed, which shows the order
+            self._first_date = [first if day == least else None for first, day in zip(first_date, days, strict=True)]
+        return least
+
+
+def _zone(fields: dict[str, str]) -> timezone | None:
+    if fields.get("sign") and int(fields["zone_hour"]) < 15:
+        offset = timedelta(hours=int(fields["zone_hour"]), minutes=int(fields["zone_minute"] or 0))
+        return timezone(-offset if fields["sign"] == "-" else offset)
+    return UTC if fields.get("utc") else None
 
 
 def _ordinals(text: str) -> list[int | None]:
     """A date's day number when read as year-month-day, day-month-year and month-day-year."""
-    parts = [text[:4], text[4:6], text[6:]] if text.isdigit() else re.findall(r"\d+|[a-z]{3}(?=[a-z]*\W)", text.lower())
+    parts = [text[:4], text[4:6], text[6:]] if text.isdigit() else re.findall(r"\d+|(?<![a-z])[a-z]{3}", text.lower())
     values = [
         _MONTHS.index(part) + 1 if part in _MONTHS else int(part) for part in parts if part.isdigit() or part in _MONTHS
     ]
@@ -118,7 +150,9 @@ def _ordinals(text: str) -> list[int | None]:
     for order in ((0, 1, 2), (2, 1, 0), (2, 0, 1)):
         try:
             year, month, day = (values[index] for index in order)
-            ordinals.append(date(year + 2000 * (year < 100), month, day).toordinal())
+            is_month_named = any(part in _MONTHS for part in parts)
+            is_unused = (is_month_named and parts[order[1]] not in _MONTHS) or (order[1] == 0 and text.count(".") == 2)
+            ordinals.append(None if is_unused else date(year + 2000 * (year < 100), month, day).toordinal())
         except (ValueError, IndexError):
             ordinals.append(None)
     return ordinals

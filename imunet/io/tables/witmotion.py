@@ -1,6 +1,7 @@
 """The two binary layouts that WitMotion sensors write to SD cards. Files lose bytes, so frames are searched for."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def witmotion_sheet(file: File) -> Sheet:
             yield pa.RecordBatch.from_arrays([to_arrow(column) for column in (samples.clock[rows], *values.T)], header)
 
     sheet = arrow_sheet(file.stem, "WitMotion binary", header, batches)
-    sheet.continuous = True
+    sheet.continuous, sheet.zero = True, datetime(2000, 1, 1) if samples.timed else None
     if samples.skipped_bytes:
         sheet.notes.append(f"Skipped {samples.skipped_bytes:,} bytes that are damaged, or may be.")
     return sheet

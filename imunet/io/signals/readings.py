@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
 from imunet.errors import InputError
 from imunet.io.options import ReadOptions
-from imunet.io.signals import clock
+from imunet.io.signals import calendar, clock
 from imunet.io.signals.columns import Channel, Selection, choose_clock
 from imunet.io.signals.load import Loaded, load
 from imunet.io.tables.sheet import Sheet
@@ -18,18 +19,19 @@ _STATED_RATE = re.compile(r"(?:rate|frequency)\b[^\d\n]{0,12}(\d+(?:\.\d+)?) ?Hz
 
 
 @dataclass
-class Stream:
-    """N readings of one sensor. Streams from the same rows share one `time` array."""
+class Readings:
+    """N readings of one sensor. Readings from the same rows share one `time` array."""
 
     channel: Channel
     time: np.ndarray  # (N,) s, strictly increasing
     values: np.ndarray  # (N, C), finite but for speed
+    zero: datetime | None = None  # when `time` reads 0, by the sheet's own calendar
 
     def keep(self, rows: np.ndarray) -> None:
         self.time, self.values = self.time[rows], self.values[rows]
 
 
-class StreamReader:
+class SheetReader:
     """Reads the sheets of one log. The accelerometer's goes first, and sets the clock for the others."""
 
     def __init__(self, selection: Selection, options: ReadOptions, notes: list[str]) -> None:
@@ -39,24 +41,24 @@ class StreamReader:
         self.time_source: dict[str, str] = {}
         self.start = np.inf  # of the first row, even if it is blank
 
-    def read(self) -> dict[str, Stream]:
-        """The streams by role. One that has no readings is left out."""
-        streams: dict[str, Stream] = {}
+    def read(self) -> dict[str, Readings]:
+        """The readings by role. One that has no readings is left out."""
+        readings: dict[str, Readings] = {}
         chosen = self._selection.chosen
         sheets = {id(channel.sheet): channel.sheet for channel in chosen.values()}
         for sheet in sheets.values():
             channels = {role: channel for role, channel in chosen.items() if channel.sheet is sheet}
             notes = list(sheet.notes)
             try:
-                streams |= self._read_sheet(sheet, channels, notes)
+                readings |= self._read_sheet(sheet, channels, notes)
             except InputError as error:
                 if channels.keys() & MOTION:
                     raise InputError(f"{sheet.name}: {error}" if len(sheets) > 1 else str(error)) from None
                 notes = [f"Left out, since {error}."]
             self._notes += [f"{sheet.name}: {note}" if len(sheets) > 1 else note for note in notes]
-        return streams
+        return readings
 
-    def _read_sheet(self, sheet: Sheet, channels: dict[str, Channel], notes: list[str]) -> dict[str, Stream]:
+    def _read_sheet(self, sheet: Sheet, channels: dict[str, Channel], notes: list[str]) -> dict[str, Readings]:
         helpers = self._helpers(sheet, channels)
         loaded = load(sheet, channels | helpers, notes)
         values = loaded.values
@@ -66,7 +68,7 @@ class StreamReader:
         for role in ("accel", "gyro"):
             if role in values and not np.isfinite(values[role][:1000]).all(axis=1).any():
                 _refuse_blank_axes(channels[role], values[role])
-        time = self._seconds(sheet, helpers, loaded, notes)
+        time, zero = self._seconds(sheet, helpers, loaded, notes)
         if not (timed := np.isfinite(time)).all():
             if not timed.any():
                 raise InputError("the time column has no values; pass --columns time= --rate HZ")
@@ -78,26 +80,26 @@ class StreamReader:
         shares = [present[role].mean() for role in channels if role in MOTION]
         # Rows that each hold one sensor may come in batches, so then each sensor's clock is repaired by itself.
         groups = [list(channels)] if min(shares, default=1) > 0.6 else [[role] for role in channels]
-        streams = {}
+        readings = {}
         for group in groups:
             own_time = time
             if len(groups) > 1:
                 own_time, values[group[0]] = time[present[group[0]]], values[group[0]][present[group[0]]]
             own_time, rows = clock.repair(own_time, [values[role] for role in group[:2]], sheet.continuous, notes)
             for role in group:
-                stream = Stream(channels[role], own_time, values.pop(role))
+                sensor = Readings(channels[role], own_time, values.pop(role), zero)
                 if rows is not None:
-                    stream.values = np.take(stream.values, rows, axis=0)
+                    sensor.values = np.take(sensor.values, rows, axis=0)
                 if role in MOTION and len(own_time):
                     self.start = min(self.start, own_time[0])
-                whole = finite_rows(stream.values)
+                whole = finite_rows(sensor.values)
                 if role != "speed" and not whole.all():
                     if role in MOTION and whole.any():
                         notes.append(f"Left out {np.count_nonzero(~whole):,} {role} readings that have a blank cell.")
-                    stream.keep(whole)
+                    sensor.keep(whole)
                 if whole.any():
-                    streams[role] = stream
-        return streams
+                    readings[role] = sensor
+        return readings
 
     def _helpers(self, sheet: Sheet, channels: dict[str, Channel]) -> dict[str, Channel]:
         """The columns that give the time, and a bias that has yet to be taken off."""
@@ -113,10 +115,13 @@ class StreamReader:
             helpers["bias"] = biases[0]
         return helpers
 
-    def _seconds(self, sheet: Sheet, helpers: dict[str, Channel], loaded: Loaded, notes: list[str]) -> np.ndarray:
+    def _seconds(
+        self, sheet: Sheet, helpers: dict[str, Channel], loaded: Loaded, notes: list[str]
+    ) -> tuple[np.ndarray, datetime | None]:
+        """Each row's time in seconds, and the date at which that is 0."""
         values = loaded.values
         if "time" not in helpers:
-            return self._counted_seconds(sheet, values, notes)
+            return self._counted_seconds(sheet, values, notes), None
         name = helpers["time"].names[0]
         stamps = values.pop("time")[:, 0]
         if "fraction" in values:
@@ -130,20 +135,23 @@ class StreamReader:
         timed = np.isfinite(stamps)
         known = stamps if timed.all() else stamps[timed]
         if len(known) == 0:
-            return stamps
-        period = loaded.period
+            return stamps, None
+        period, level = loaded.period, np.median(known[:9]) * size
+        zero = sheet.zero or (loaded.zero if loaded.in_seconds else calendar.numeric_zero(unit, level))
+        others = [other for other in self._selection.beside(sheet, "time") if other is not helpers["time"]]
+        zero = zero or calendar.zero_from_other_columns(helpers["time"], size, others)
         if size == 1 and not loaded.in_seconds and (decoded := clock.from_hhmmss(known)) is not None:
             notes.append("Time is written as HHMMSS.")
-            known, period = decoded, 86400.0
+            known, period, zero = decoded, 86400.0, None
         known = clock.unwrapped(known, period)
         for pause_time, seconds in reversed(sheet.pauses):
             known[known >= pause_time] += seconds
         if self._origin is None:  # taken off before scaling, so that nanoseconds since 1970 keep their precision
-            self._origin = clock.median(known[:9]) * size if known[0] * size > 1e6 else 0.0
+            self._origin = np.median(known[:9]) * size if known[0] * size > 1e6 else 0.0
         known -= self._origin / size
         known *= size
         stamps[timed] = known
-        return stamps
+        return stamps, calendar.later(zero, self._origin)
 
     def _time_unit(self, channel: Channel, stamps: np.ndarray, loaded: Loaded, notes: list[str]) -> tuple[str, float]:
         if loaded.in_seconds:
@@ -173,7 +181,7 @@ class StreamReader:
         notes.append(f"There is no time column, so the rate is taken to be {rate:g} Hz.")
         if "counter" in values:
             counts = clock.unwrapped(values.pop("counter")[:, 0])
-            if (step := clock.median(clock.sampled(np.diff(counts)))) > 0:
+            if len(counts) > 1 and (step := np.median(clock.sampled(np.diff(counts)))) > 0:
                 return counts / (step * rate)
         return np.arange(len(next(iter(values.values())))) / rate
 

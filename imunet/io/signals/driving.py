@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imunet.io.signals.clock import median, usual_step
+from imunet.io.recording import GRAVITY
+from imunet.io.signals.clock import usual_step
 
 TURNING = 0.12  # rad/s
 FASTEST_REVERSE = 4.0  # m/s; a slower turn may be taken backwards
 _EARTH_RADIUS = 6.371e6
 _LEVEL = 0.85  # cosine of the most that a car's own accelerations tilt the reading
+_STEP_HZ = (1, 2, 3)  # the rates at which people walk and run
+_WALKING, _RUNNING = 1.0, 2.5  # m/s² RMS at those rates
 
 
 class Fit(NamedTuple):
@@ -23,11 +26,17 @@ class Fit(NamedTuple):
         return float(np.linalg.norm(self.slope))
 
 
-def second_means(time: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(W, C) float64 means of (N, C) over runs of rows that last about a second. NaN rows do not count."""
+def _by_second(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(N, C) as (W, rows, C), in runs of rows that last about a second."""
     step = usual_step(time)
     count = int(np.clip(round(1 / step), 1, len(time))) if step > 0 else 1
-    runs = values[: len(values) // count * count].reshape(-1, count, values.shape[1])
+    return values[: len(values) // count * count].reshape(-1, count, values.shape[1])
+
+
+def second_means(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(W, C) float64 means of (N, C) over each second. NaN rows do not count."""
+    runs = _by_second(time, values)
+    count = runs.shape[1]
     ones = np.ones(count, values.dtype)
     means = (ones @ runs).astype(np.float64) / count
     if np.isnan(means).any():
@@ -38,7 +47,7 @@ def second_means(time: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def quantile(values: np.ndarray, share: float) -> float:
     """The value that `share` of them lie below, or 0 if there are none."""
-    return float(np.sort(values)[int(share * (len(values) - 1) + 0.5)]) if len(values) else 0.0
+    return float(np.quantile(values, share, method="nearest")) if len(values) else 0.0
 
 
 def fit(signal: np.ndarray, vectors: np.ndarray, least: int = 12) -> Fit:
@@ -53,20 +62,52 @@ def fit(signal: np.ndarray, vectors: np.ndarray, least: int = 12) -> Fit:
     return Fit(product / (signal @ signal), float(product @ product / spread)) if spread > 0 else nothing
 
 
-class Evidence:
-    """W seconds of a drive. Those in which the device is not in its usual position are NaN."""
+def _widened(mask: np.ndarray, reach: int) -> np.ndarray:
+    return np.convolve(mask, np.ones(2 * reach + 1))[reach : reach + len(mask)] > 0
+
+
+def _on_foot(accel: np.ndarray) -> np.ndarray:
+    """(W,) from (W, rows, 3) in m/s². A rough road shakes at all rates, and a person mostly at that of their steps."""
+    count = accel.shape[1]
+    sizes = np.sqrt(np.einsum("wri,wri->wr", accel, accel))
+    rates = [rate for rate in _STEP_HZ if 2 * rate <= count]
+    phases = 2 * np.pi * np.outer(np.arange(count) / count, rates)
+    waves = np.hstack([np.cos(phases), np.sin(phases)]).astype(sizes.dtype)
+    powers = np.column_stack([2 * ((sizes @ waves / count) ** 2).sum(axis=1), sizes.var(axis=1)])
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(powers, ((2, 2), (0, 0)), "symmetric"), 5, axis=0)
+    stepping, shaking = np.median(around, axis=2).T
+    return _widened((stepping > _WALKING**2) & ((stepping > 0.45 * shaking) | (stepping > _RUNNING**2)), 2)
+
+
+def _usual_direction(directions: np.ndarray) -> np.ndarray:
+    """The (3,) middle of the largest cluster of (W, 3) unit vectors."""
+    some = directions[:: 1 + len(directions) // 300]
+    is_near = some @ some.T > _LEVEL
+    middle = np.median(some[is_near[is_near.sum(axis=1).argmax()]], axis=0) if is_near.any() else np.zeros(3)
+    return middle / (np.linalg.norm(middle) or 1)
+
+
+class DrivingSeconds:
+    """W seconds of a log. Those in which the device is carried, out of its usual position or stuck are NaN.
+
+    The accelerometer alone chooses them, since the gyroscope's unit may not be known yet.
+    """
 
     def __init__(self, time: np.ndarray, accel: np.ndarray, gyro: np.ndarray) -> None:
         self.sample_time = time
         self.time = second_means(time, time[:, None])[:, 0]
         force, rates = second_means(time, accel), second_means(time, gyro)
-        middle = np.array([median(column) for column in force.T])
-        self.up = middle / (np.linalg.norm(middle) or 1)
-        directions = force / np.maximum(np.linalg.norm(force, axis=1, keepdims=True), 1e-9)
-        level = directions @ self.up > _LEVEL
-        level[1:] &= level[:-1].copy()
-        level[:-1] &= level[1:].copy()
+        self.fastest_rates = np.linalg.norm(rates, axis=1)  # in every second, driving or not
+        sizes = np.maximum(np.linalg.norm(force, axis=1), 1e-9)
+        directions = force / sizes[:, None]
+        readings = _by_second(time, gyro)
+        is_stuck = (readings[:, 0] == readings[:, -1]).all(axis=1) & (readings[:, 0] != 0).all(axis=1)
+        is_stuck[1:] &= (rates[1:] == rates[:-1]).all(axis=1)
+        level = ~_on_foot(_by_second(time, accel))
+        self.up = _usual_direction(directions[level] if level.any() else directions)
+        level = ~_widened(~level | (directions @ self.up <= _LEVEL), 1) & ~is_stuck
         level[: min(3, len(level) // 4)] = False  # gyroscopes can start with absurd values
+        force *= GRAVITY / np.median(sizes[level]) if level.any() else 1  # a gain that is off must not pass for a unit
         force[~level] = rates[~level] = directions[~level] = np.nan
         self.level = level
         self.yaw = rates @ self.up
@@ -91,7 +132,7 @@ class Evidence:
     def track(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(W,) speed in m/s and yaw rate in rad/s from (P, 3) positions. NaN without fixes, or a heading."""
         time, latitude, longitude = positions[:, 0], np.radians(positions[:, 1]), np.radians(positions[:, 2])
-        place = _EARTH_RADIUS * (np.unwrap(longitude) * np.cos(median(latitude)) + 1j * latitude)
+        place = _EARTH_RADIUS * (np.unwrap(longitude) * np.cos(np.median(latitude)) + 1j * latitude)
         before, now, after = (np.interp(self.time + shift, time, place, np.nan, np.nan) for shift in (-1.5, 0, 1.5))
         fixes = np.searchsorted(time, self.time + 2.5) - np.searchsorted(time, self.time - 2.5)
         speed = np.where(fixes >= 3, np.abs(after - before) / 3, np.nan)
