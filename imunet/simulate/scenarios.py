@@ -60,6 +60,7 @@ class Scenario:
     rates: tuple[float, ...] = (10, 10, 20, 25, 50, 50, 100, 100, 200)  # Hz
     poor_sensor: float = 0.15  # chance of a loose, noisy, aliasing logger
     yaw_only: float = 0.1  # chance of a phone's fused output: a late yaw rate, and no roll or pitch rate
+    wrong_tilt_axes: float = 0.0  # chance that the roll and pitch rates are swapped, or have the wrong sign
     earth_axes: float = 0.0  # chance of a log in east, north, up axes
     gaps_per_hour: float = 0.0
     dropouts_per_hour: float = 0.0  # gaps of under 2 s

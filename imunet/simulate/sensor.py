@@ -57,6 +57,8 @@ class Sensor:
         if angles is not None:
             body = replace(body, accel=body.accel + carriage.accel, gyro=body.gyro + carriage.gyro(angles))
         accel, gyro = self._inertial(path, body, carriage.aboard, time)
+        if self.scenario.wrong_tilt_axes and rng.random() < self.scenario.wrong_tilt_axes:
+            gyro[:, :YAW] = gyro[:, [PITCH, ROLL]] * rng.choice([-1, 1], 2) if rng.random() < 0.5 else -gyro[:, :YAW]
         heading = _sample(body.heading, time)
         mag = turned(np.array([[0, rng.uniform(15, 35), rng.uniform(-50, 50)]]).repeat(len(time), 0), -heading)
         axes = np.stack([accel, gyro, mag])

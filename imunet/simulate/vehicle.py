@@ -57,6 +57,10 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     slope = along_road(rng, distance, fast * log_uniform(rng, 120, 1200)) * log_uniform(rng, *scenario.slope)
     slope += along_road(rng, distance, fast * 40) * log_uniform(rng, 0.001, 0.012) / fast
     bank = along_road(rng, distance, fast * log_uniform(rng, 40, 300)) * log_uniform(rng, 0.004, 0.025) / np.sqrt(fast)
+    waves = rng.spawn(1)[0]  # short ones in the road, which the car follows
+    wavelength, steepness = waves.uniform(15, 60), log_uniform(waves, 0.001, 0.008) / fast
+    slope += along_road(waves, distance, wavelength) * steepness
+    bank += along_road(waves, distance, wavelength) * steepness * waves.uniform(0.3, 1)
     curve_accel = gaussian_filter1d(speed * path.road_yaw_rate, RATE, truncate=3)
     bank -= rng.uniform(0, 0.07) * np.tanh(curve_accel) * np.clip(speed / 10 - 1, 0, 1)
     if rng.random() < 0.5:  # each lane of a crowned road leans its own way
@@ -68,6 +72,7 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     shaking = _shaking(np.abs(speed), rng.uniform(0.2, 0.9)) * np.exp(0.4 * along_road(rng, distance, 200))
     roughness = log_uniform(rng, *scenario.roughness)
     heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
+    heave += speed * rate_of(slope)  # pressed down in a dip, and light over a crest
     knocks = _knocks(rng, speed)
     sprung = gaussian_filter1d(np.stack([forward, left]), 0.1 * RATE)
     pitch = -slope - rng.uniform(0.002, 0.009) * sprung[0]  # nose down is positive

@@ -33,7 +33,7 @@ class SimulatedDrive:
 
     def load(self) -> Example:
         rng = np.random.default_rng((*self.seed, 1))
-        scenario = _as_people_log(SCENARIOS[self.scenario], rng)
+        scenario = as_people_log(SCENARIOS[self.scenario], rng)
         if self.seconds < SHORT_SECONDS:  # clips of one manoeuvre, often from home-made loggers
             scenario = replace(scenario, poor_sensor=2 * scenario.poor_sensor)
         drive = simulate_drive(self.seconds, self.seed, scenario, "drive_" + "_".join(map(str, self.seed)))
@@ -53,7 +53,7 @@ class SimulatedDrive:
         return Example(replace(recording, speed=speed), known, mount, true_speed, unknown)
 
 
-def _as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
+def as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
     """Gives some drives a slow logger, a loose device, dropouts, a racing driver, bad speed or a start in reverse."""
     if rng.random() < 0.14:
         scenario = replace(scenario, rates=LOW_RATES)
@@ -67,6 +67,7 @@ def _as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
         scenario,
         earth_axes=scenario.earth_axes or 0.05,
         gaps_per_hour=3,
+        wrong_tilt_axes=0.05,
         speed_faults=scenario.speed_faults or 0.4,
         backs_out=scenario.backs_out or 0.06 * ("town" in scenario.roads),
     )

@@ -1,0 +1,1 @@
+"""Training of the front end's situation track. `python -m imunet.train.situation` makes the shipped weights."""
