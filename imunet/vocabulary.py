@@ -8,6 +8,11 @@ import numpy as np
 
 from imunet.errors import InputError
 
+GRAVITY = 9.80665  # m/s²
+DEGREE = math.pi / 180
+MAX_STEP_SECONDS = 0.5  # a longer time step is a gap
+
+SITUATIONS = ("riding", "handled", "no_vehicle")
 STATES = ("stationary", "straight", "lane_change", "turning")
 UNKNOWN = "unknown"
 REASONS = ("gap", "handled", "no_vehicle", "sensor")  # why time is unknown
