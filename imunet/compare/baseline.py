@@ -1,6 +1,6 @@
 """What a user would build instead: an everyday classifier on the default model's own features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from imunet.errors import InputError
 from imunet.models.base import Finder
 from imunet.models.recognizer.model import Recognizer
 from imunet.nn.memory import Memory
+from imunet.nn.signals import Signals
 from imunet.nn.track_head import TrackHead
 from imunet.train.data.examples import DriveSource
 from imunet.train.data.module import DriveData
@@ -41,14 +42,14 @@ def with_classifier(
         {name: torch.tensor(column)[None] for name, column in task.prepare(drive.load()).items()} for drive in drives
     ]
 
-    def fit(track: str, inputs: Sequence[tuple[Tensor, Mapping[str, int]]]) -> None:
+    def fit(track: str, inputs: Sequence[Signals]) -> None:
         head, phases = chain.head(track), [task.targets(batch, mode, track)[1] for batch in batches]
         labelled = sum(int((part >= 0).sum()) for part in phases)
         if not labelled:
             raise InputError(f"a classifier needs labels for every track of {source.name}, and {track!r} has none")
         generator, share = torch.Generator().manual_seed(0), rows / labelled / (1 + head.mirrored)
         kept = [(part >= 0) & (torch.rand(part.shape, generator=generator) < share) for part in phases]
-        x = torch.cat([head.features(*signals, Memory())[keep] for signals, keep in zip(inputs, kept, strict=True)])
+        x = torch.cat([head.features(signals, Memory())[keep] for signals, keep in zip(inputs, kept, strict=True)])
         y = torch.cat([part[keep] for part, keep in zip(phases, kept, strict=True)])
         if head.mirrored:
             x, y = torch.cat([x, x * head.signs]), torch.cat([y, head.twins[y]])
@@ -56,9 +57,7 @@ def with_classifier(
 
     sensed = [chain.sensed(batch[mode]) for batch in batches]
     fit("still", sensed)
-    filtered = [
-        chain.filtered(part[0], chain.head("still")(*part, Memory()).classes[..., 1], Memory()) for part in sensed
-    ]
+    filtered = [chain.filtered(part, chain.head("still")(part, Memory()).classes[..., 1], Memory()) for part in sensed]
     for track in list(chain.classes)[1:]:
         fit(track, filtered)
     return model

@@ -12,6 +12,8 @@ GROUP = 8  # kernels for each convolution group; a vector register's worth
 BLOCK = 16  # steps
 HALF_SATURATION = 3  # times a signal's scale
 
+Form = Literal["value", "detrended", "integral"]
+
 
 class Taps(NamedTuple):
     """How to sample one signal."""
@@ -19,7 +21,7 @@ class Taps(NamedTuple):
     signal: str
     scale: float  # values are about linear up to this size, and compressed above
     groups: int = 1  # of eight samples
-    form: Literal["value", "detrended", "integral"] = "value"
+    form: Form = "value"
 
 
 def pick(signals: Tensor, rows: Mapping[str, int], names: Iterable[str]) -> Tensor:
@@ -38,8 +40,7 @@ def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
     knots = bend * torch.sinh(torch.linspace(ends[0], ends[1], GROUP * taps.groups, dtype=torch.float64))[:, None]
     if taps.form == "integral":  # from the knot to the step, in steps
         return ((knots - offsets + 0.5).clamp(0, 1) - (0.5 - offsets).clamp(0, 1)).float() / taps.scale
-    bumps = torch.exp(-0.5 * ((offsets - knots) / (0.45 * torch.gradient(knots, dim=0)[0])) ** 2)
-    bumps = bumps / bumps.sum(1, keepdim=True)
+    bumps = (-0.5 * ((offsets - knots) / (0.45 * torch.gradient(knots, dim=0)[0])) ** 2).softmax(1)
     if taps.form == "detrended":  # takes out the road's own curve
         trend = torch.exp(-0.5 * ((offsets - knots) / 20) ** 2)
         bumps = bumps - trend / trend.sum(1, keepdim=True)

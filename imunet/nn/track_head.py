@@ -1,16 +1,17 @@
-"""One track of decisions: features, an RBF SVM that scores each step, and an HMM that makes spans of the scores."""
+"""One track of decisions: features, a scorer for each step, and an HMM that makes spans of the scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from imunet.functional import viterbi
-from imunet.nn.filter_bank import FilterBank, Taps, pick
+from imunet.nn.filter_bank import FilterBank, Taps
 from imunet.nn.hmm import HMM
 from imunet.nn.memory import Memory
-from imunet.nn.svm.module import KernelSVM
+from imunet.nn.scorers import Scorer, SvmScorer
+from imunet.nn.signals import Signals
 
 CHUNK_STEPS = 4096  # keeps the features of a long log in cache, and their memory bounded
 SWITCH_ODDS = 0.3  # how readily the decoded path leaves a class
@@ -24,7 +25,7 @@ class Mirror(NamedTuple):
 
 
 class Scores(NamedTuple):
-    logits: Tensor  # (batch, time, phases), from the SVM alone
+    logits: Tensor  # (batch, time, phases), from the scorer alone
     phases: Tensor  # (batch, time, phases), posterior
     classes: Tensor  # (batch, time, classes), posterior
 
@@ -38,7 +39,8 @@ class TrackHead(nn.Module):
         phases: how many each class has.
         causal: filter, where offline mode smooths.
         mirror: builds in the symmetry of left and right.
-        width: dimensions that the features are projected to, which is the metric of the RBF kernel.
+        scorer: makes the scorer, from the numbers of features and of phases.
+        use_hmm: `False` takes each step's scores as they are.
     """
 
     membership: Tensor
@@ -56,8 +58,7 @@ class TrackHead(nn.Module):
         phases: Sequence[int],
         causal: bool,
         mirror: Mirror | None = None,
-        width: int = 32,
-        vectors: int = 256,
+        scorer: Callable[[int, int], Scorer] = SvmScorer,
         use_hmm: bool = True,
     ) -> None:
         super().__init__()
@@ -73,8 +74,7 @@ class TrackHead(nn.Module):
 
         self.bank = FilterBank(taps, past, ahead)
         names = self.bank.feature_signals + self.context
-        self.projection = nn.Linear(len(names), width)
-        self.svm = KernelSVM(width, len(owner), vectors)
+        self.scorer = scorer(len(names), len(owner))
         self.hmm = HMM(len(owner), allowed=allowed).requires_grad_(use_hmm)
         odd, twin_classes = mirror or ((), range(len(phases)))
         buffers = {
@@ -89,31 +89,34 @@ class TrackHead(nn.Module):
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
 
-    def features(self, signals: Tensor, names: Mapping[str, int], memory: Memory) -> Tensor:
-        """`signals` (batch, channels, time), whose rows `names` gives, to (batch, time, features)."""
-        sampled = self.bank(pick(signals, names, self.bank.signals), memory)
-        return torch.cat([sampled, pick(signals, names, self.context).mT], 2)
+    def features(self, signals: Signals, memory: Memory) -> Tensor:
+        """(batch, time, features)."""
+        sampled = self.bank(signals.pick(self.bank.signals), memory)
+        return torch.cat([sampled, signals.pick(self.context).mT], 2) if self.context else sampled
 
-    def phase_of(self, classes: Tensor, positions: Tensor) -> Tensor:
-        """The phase at each position (0, 1 or 2) in a run of a class. Negative classes stay negative."""
+    def phase_of(self, classes: Tensor, positions: Tensor, through: Tensor | None = None) -> Tensor:
+        """The phase at each position in a run of a class: 0 in its entry, 1 in its core and 2 in its exit.
+
+        More than three phases share out the core, by how far `through` it each step is, from 0 to under 1.
+        Negative classes stay negative.
+        """
         first, last = self.phase_ranges[classes.clamp(min=0)].unbind(-1)
-        return torch.where(classes < 0, classes, torch.minimum(first + positions, last))
+        core = first + 1 if through is None else first + 1 + (through * (last - first - 1).clamp(min=0)).long()
+        phases = torch.where(positions == 0, first, torch.where(positions == 1, core.minimum(last), last))
+        return torch.where(classes < 0, classes, phases)
 
     def score(self, features: Tensor) -> Tensor:
-        """(..., features) to (..., phases)."""
-        weight, bias = self.projection.weight, self.projection.bias
+        """(..., features) to (..., phases). A mirrored head takes the mean of what it sees and of its mirror image."""
         if not self.mirrored:
-            return self.svm(nn.functional.linear(features, weight, bias))
-        both = nn.functional.linear(features, torch.cat([weight, weight * self.signs]), torch.cat([bias, bias]))
-        swap = torch.eye(len(self.twins), dtype=weight.dtype, device=weight.device)
-        return self.svm(both.unflatten(-1, (2, -1))).flatten(-2) @ (torch.cat([swap, swap[self.twins]]) / 2)
+            return self.scorer(features)
+        swap = torch.eye(len(self.twins), dtype=self.signs.dtype, device=self.signs.device)
+        return self.scorer.both_sides(features, self.signs).flatten(-2) @ (torch.cat([swap, swap[self.twins]]) / 2)
 
-    def forward(self, signals: Tensor, names: Mapping[str, int], memory: Memory) -> Scores:
+    def forward(self, signals: Signals, memory: Memory) -> Scores:
         if torch.compiler.is_exporting():
-            logits = self.score(self.features(signals, names, memory))
+            logits = self.score(self.features(signals, memory))
         else:
-            chunks = signals.split(CHUNK_STEPS, 2)
-            logits = torch.cat([self.score(self.features(chunk, names, memory)) for chunk in chunks], 1)
+            logits = torch.cat([self.score(self.features(chunk, memory)) for chunk in signals.split(CHUNK_STEPS)], 1)
         if not self.use_hmm:
             phases = logits.softmax(-1)
         elif self.causal:

@@ -1,7 +1,6 @@
 """Checkpoints that are whole or absent, hold no code, and outlive the next run, as its model file does."""
 
 import filecmp
-import pickle
 import shutil
 from collections.abc import Callable
 from itertools import count
@@ -15,23 +14,8 @@ from lightning.pytorch.utilities import rank_zero_info
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
 from imunet.models.base import Model
+from imunet.models.checkpoints import OURS, read_checkpoint
 from imunet.models.files import save_model
-
-OURS = "imunet"  # the key of what `Task` adds to a checkpoint
-
-
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Tensors and plain data, on the CPU. A file that holds any other object is refused."""
-    if not Path(path).is_file():
-        raise InputError(f"{path}: no such checkpoint")
-    problem = InputError(f"{path}: not an imunet checkpoint, or a damaged one")
-    try:
-        checkpoint = torch.load(Path(path), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError) as error:
-        raise problem from error
-    if not isinstance(checkpoint, dict) or OURS not in checkpoint:
-        raise problem
-    return checkpoint
 
 
 class CheckpointFiles(TorchCheckpointIO):

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from imunet.errors import InputError
 from imunet.models.base import Model
 from imunet.models.files import read_model
+from imunet.models.stored import describe
 from imunet.train.checkpoints import OURS, replace_model
 from imunet.train.data.examples import Example
 from imunet.train.data.module import DriveData, Split
@@ -220,7 +221,7 @@ class Task(LightningModule, ABC):
         self.data.first_epoch = checkpoint["epoch"] + 1
 
     def _description(self) -> str:
-        return json.dumps([self.model.kind, self.model.config])
+        return describe(self.model)
 
     def on_fit_end(self) -> None:
         if self._best is not None:

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 # Each part may import only from parts on earlier lines, and from those on its own line.
 LAYERS = [
-    {"errors", "runs", "vocabulary"},
+    {"errors", "registry", "runs", "vocabulary"},
     {"io"},
     {"simulate", "ops", "scoring"},
     {"functional"},

@@ -89,7 +89,7 @@ def test_sparse_labels_tune_their_own_head_and_leave_the_others(project):
     tuned, shipped = read_model(project.model), read_model()
     assert tuned.config == shipped.config
     changed = {name for name, value in tuned.state_dict().items() if not value.equal(shipped.state_dict()[name])}
-    assert {name.rsplit(".", 2)[0] for name in changed} == {"causal.heads.3", "offline.heads.2"}
+    assert {".".join(name.split(".")[:3]) for name in changed} == {"causal.heads.3", "offline.heads.2"}
     drive = project.drive(UNSEEN)
     names = {name: name for name in ("accelerate", "brake")}
     found = [row for row in recognize(drive.recording, tuned).events.to_pylist() if row["label"] in names]

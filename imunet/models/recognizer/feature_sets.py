@@ -1,4 +1,4 @@
-"""What each head of the default model looks at."""
+"""What each head of the default model looks at, unless its settings say otherwise. Files store their own copy."""
 
 from typing import NamedTuple
 
@@ -80,3 +80,4 @@ GENERAL = FeatureSet(
     ),
     ("known",),
 )
+FEATURE_SETS = {"still": STILL, "state": STATE, "lateral": LATERAL, "longitudinal": LONGITUDINAL, "general": GENERAL}

@@ -1,152 +1,46 @@
 """The default model: alignment, a Kalman filter, and an RBF SVM with an HMM for each track."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from imunet.io.recording import GRAVITY
 from imunet.models.base import Layout, Outputs
 from imunet.models.feed import Chunks
-from imunet.models.recognizer import feature_sets
+from imunet.models.recognizer.chain import Chain
+from imunet.models.recognizer.settings import EVENT_CLASSES, resolve
 from imunet.models.stepwise import StepModel
-from imunet.nn.filter_bank import pick
-from imunet.nn.frontend.alignment import SIGNALS, Aligned
+from imunet.nn.frontend.alignment import Aligned
 from imunet.nn.memory import Memory
-from imunet.nn.motion import MOTION, MotionFilter
-from imunet.nn.track_head import Mirror, Scores, TrackHead
-from imunet.vocabulary import NONE, STATES, TRACKS
+from imunet.registry import register
+from imunet.vocabulary import NONE, STATES
 
-STILL_CLASSES = ["moving", "still"]
-# A U-turn is a definition, not a class: a turn that goes far enough.
-EVENT_CLASSES = {track: [kind for kind in kinds if kind != "u_turn"] for track, kinds in TRACKS.items()}
-MANOEUVRE_PHASES = 3
 NEIGHBOUR_SHARE = 0.22  # in a peak; with the steps' own taper, a Gaussian of 0.15 s
 
-_SENSED = {name: row for row, name in enumerate((*SIGNALS, "yaw_size"))}
-_FILTERED = {name: row for row, name in enumerate((*_SENSED, "still", *MOTION))}
 
-
-class Reach(NamedTuple):
-    """Steps that each kind of head sees after the one that it decides."""
-
-    still: int
-    state: int
-    event: int
-
-
-CAUSAL_REACH, OFFLINE_REACH = Reach(0, 2, 11), Reach(20, 35, 35)
-PAST_STEPS = 40
-
-
-def _twin(name: str) -> str:
-    return "right".join(part.replace("right", "left") for part in name.split("left"))
-
-
-class Chain(nn.Module):
-    """One mode of the recogniser, from aligned signals to posteriors. `classes` names each head's classes."""
-
-    def __init__(
-        self, classes: Mapping[str, Sequence[str]], causal: bool, width: int, vectors: int, kalman: bool, hmm: bool
-    ) -> None:
-        super().__init__()
-        self.reach = CAUSAL_REACH if causal else OFFLINE_REACH
-        self.classes = {"still": STILL_CLASSES, **classes}
-        self.motion = MotionFilter(causal, kalman)
-        self.heads = nn.ModuleList()
-        for track, names in self.classes.items():
-            features, mirror = feature_sets.GENERAL, None
-            if track == "still":
-                features = feature_sets.STILL
-            elif track == "longitudinal" and list(names[1:]) == EVENT_CLASSES[track]:
-                features = feature_sets.LONGITUDINAL
-            elif list(names) == list(STATES) or (track == "lateral" and list(names[1:]) == EVENT_CLASSES[track]):
-                features = feature_sets.STATE if track == "state" else feature_sets.LATERAL
-                mirror = Mirror(feature_sets.ODD_SIGNALS, [names.index(_twin(name)) for name in names])
-            lasting = names if track == "still" else (NONE, "stationary", "straight")
-            phases = [1 if name in lasting else MANOEUVRE_PHASES for name in names]
-            ahead = getattr(self.reach, track if track in ("still", "state") else "event")
-            size = (width // 2, vectors // 4) if track == "still" else (width, vectors)
-            self.heads.append(TrackHead(*features, PAST_STEPS, ahead, phases, causal, mirror, *size, hmm))
-
-    def head(self, track: str) -> TrackHead:
-        return self.heads[list(self.classes).index(track)]  # type: ignore[return-value]
-
-    def delay(self, track: str) -> int:
-        """Steps by which a head's answers run late."""
-        return self.reach.still + (0 if track == "still" else self.head(track).ahead)
-
-    def sensed(self, signals: Tensor) -> tuple[Tensor, Mapping[str, int]]:
-        """Aligned signals (batch, time, channels) as the rows (batch, channels, time) that the first head reads."""
-        rows = signals.mT
-        return torch.cat([rows, rows[:, _SENSED["yaw"], None].abs()], 1), _SENSED
-
-    def with_still(self, sensed: Tensor, still: Tensor, memory: Memory) -> tuple[Tensor, Mapping[str, int]]:
-        """Adds the chance of standing `still` (batch, time), which runs late."""
-        return torch.cat([memory.delay("sensed", sensed, self.reach.still, dim=2), still[:, None]], 1), _FILTERED
-
-    def filtered(self, sensed: Tensor, still: Tensor, memory: Memory) -> tuple[Tensor, Mapping[str, int]]:
-        """Adds that chance and the Kalman filter's estimates: the rows that the other heads read."""
-        rows, names = self.with_still(sensed, still, memory)
-        return torch.cat([rows, self.motion(rows, names, memory / "motion")], 1), names
-
-    def rows(self, filtered: Tensor, names: Iterable[str]) -> Tensor:
-        return pick(filtered, _FILTERED, names)
-
-    def needs_forward(self, track: str) -> bool:
-        """Accelerating and braking could be each other until forward is known."""
-        return not {"accelerate", "brake"}.isdisjoint(self.classes[track])
-
-    def forward(self, signals: Tensor, memory: Memory) -> tuple[dict[str, Scores], Tensor]:
-        """Each head's scores, and the filtered rows, for aligned signals (batch, time, channels)."""
-        sensed, names = self.sensed(signals)
-        scores = {"still": self.head("still")(sensed, names, memory / "still")}
-        rows, names = self.filtered(sensed, scores["still"].classes[..., 1], memory)
-        for index, track in enumerate(list(self.classes)[1:]):
-            scores[track] = self.head(track)(rows, names, memory / f"head{index}")
-        return scores, rows
-
-
+@register("recognizer")
 class Recognizer(StepModel):
     """Motion states and driving events. It holds two chains: one decides live, and one sees the whole log.
 
     Args:
         states: the state classes; empty for a model without states.
         events: each event track's classes, without `none`.
-        width: dimensions of each SVM's input.
-        vectors: each SVM's budget of support vectors.
-        kalman: `False` leaves the Kalman filter out, to measure what it gives.
-        hmm: `False` leaves the HMMs out.
+        settings: `width`, `vectors`, `kernel`, `scorer`, `heads`, `motion`, `kalman` and `hmm`, as `RecognizerTask`
+            takes them, except that a part is `{"name": its registered name, "settings": {...}}`.
     """
 
-    kind = "recognizer"
-
     def __init__(
-        self,
-        states: Sequence[str] = STATES,
-        events: Mapping[str, Sequence[str]] = EVENT_CLASSES,
-        width: int = 32,
-        vectors: int = 160,
-        kalman: bool = True,
-        hmm: bool = True,
+        self, states: Sequence[str] = STATES, events: Mapping[str, Sequence[str]] = EVENT_CLASSES, **settings: Any
     ) -> None:
         super().__init__()
-        self.name = "recognizer"
-        self.states, events = list(states), {track: list(names) for track, names in events.items()}
-        self.config = {"states": self.states, "events": events, "width": width, "vectors": vectors}
-        self.config |= {"kalman": kalman, "hmm": hmm}
-        self.tracks = {track: [NONE, *names] for track, names in events.items()}
-        with_states = ({"state": self.states} if states else {}) | self.tracks
-        # Offline, the usual states follow from the other heads, and so always agree with the events.
-        implied = self.states == list(STATES) and events.get("lateral") == EVENT_CLASSES["lateral"]
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            self.causal = Chain(with_states, True, width, vectors, kalman, hmm)
-            self.offline = Chain(self.tracks if implied else with_states, False, width, vectors, kalman, hmm)
+        self.name, self.config = self.kind, resolve(states, events, settings)
+        self.states, self.tracks = list(states), {track: [NONE, *names] for track, names in events.items()}
+        self.causal, self.offline = Chain(self.config, "causal"), Chain(self.config, "offline")
 
     def layout(self, causal: bool) -> Layout:
-        reach = CAUSAL_REACH if causal else OFFLINE_REACH
+        reach = (self.causal if causal else self.offline).reach
         return Layout(self.states, self.tracks, reach.still + reach.state, reach.still + reach.event)
 
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
@@ -171,27 +65,33 @@ class Recognizer(StepModel):
         return {name: rows[0].cpu().numpy() for name, rows in outputs.items()}
 
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
-        scores, rows = chain(aligned.signals, memory)
-        pedal, sideways, horizontal = _smoothed(
-            chain.rows(rows, ("pedal", "sideways", "horizontal")), chain.reach.event, memory
-        )
-        late = memory.delay("measured", chain.rows(rows, ("yaw", "valid", "known", "still")).mT, chain.reach.event)
+        scores, signals = chain(aligned.signals, memory)
+        reach = chain.reach
+        pedal, sideways, horizontal = _smoothed(signals.pick(("pedal", "sideways", "horizontal")), reach.event, memory)
+        late = memory.delay("measured", signals.pick(("yaw", "valid", "known", "still")).mT, reach.event)
         yaw, valid, known, still = late.split(1, -1)
         known = known > 0.5
 
+        def in_step(track: str, name: str, x: Tensor) -> Tensor:
+            """All event tracks answer together, so one that looks less far ahead waits."""
+            return memory.delay(f"{track}_{name}", x, reach.event - chain.head(track).ahead)
+
+        event_probs = {track: in_step(track, "probs", scores[track].classes) for track in self.tracks}
         outputs = {}
         if "state" in scores:
             outputs["state_probs"] = scores["state"].classes
         elif self.states:
-            moving = scores["lateral"].classes @ _implied_states(rows) * (1 - still)
+            moving = event_probs["lateral"] @ _implied_states(still) * (1 - still)
             outputs["state_probs"] = torch.cat([still, moving[..., 1:]], -1)
         if self.states:
-            outputs["state_valid"] = memory.delay("valid", chain.rows(rows, ["valid"])[:, 0], chain.reach.state)
-        for track, names in self.tracks.items():
-            probs, none = scores[track].classes, torch.eye(len(names), dtype=rows.dtype, device=rows.device)[0]
+            outputs["state_valid"] = memory.delay("valid", signals.pick(["valid"])[:, 0], reach.state)
+        for track, probs in event_probs.items():
+            none = torch.eye(probs.shape[-1], dtype=still.dtype, device=still.device)[0]
             outputs[f"{track}_probs"] = probs.where(known, none) if chain.needs_forward(track) else probs
         if self.tracks:
-            finishing = [chain.head(track).finishing(scores[track].phases) for track in self.tracks]
+            finishing = [
+                in_step(track, "finishing", chain.head(track).finishing(scores[track].phases)) for track in self.tracks
+            ]
             along = {"longitudinal": pedal, "lateral": sideways.where(known, horizontal)}
             outputs["finishing"] = torch.cat(finishing, -1)
             outputs["intensity"] = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from imunet.errors import InputError
-from imunet.models.recognizer.model import EVENT_CLASSES
+from imunet.models.recognizer.settings import EVENT_CLASSES
 from imunet.train.data.examples import DriveSource, classes_of
 
 Heads = dict[str, list[str]]  # each track's classes, without `none`; the states are the track `state`

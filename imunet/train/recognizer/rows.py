@@ -12,6 +12,7 @@ from imunet.io import Label
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.joining import MIN_EVENT_STEPS
 from imunet.models.recognizer.model import Recognizer
+from imunet.models.recognizer.settings import MANOEUVRE_PHASES, MODES
 from imunet.models.stepwise import tail_seconds
 from imunet.nn.frontend.alignment import SIGNALS
 from imunet.nn.frontend.framing import STEP_SECONDS
@@ -23,8 +24,8 @@ from imunet.train.data.shards import ANCHOR, PreparedRows
 from imunet.train.data.targets import UNLABELLED, label_steps, positions, step_classes, widened
 from imunet.vocabulary import NONE, STATES
 
-MODES = ("causal", "offline")
 GUESSED = "guessed"  # a column beside `classes`, true where the class is the teacher's
+THROUGH = "through"  # one beside `positions`, where a class has several phases in its core
 SURE = 0.9
 SHORTEST_EVENT = (MIN_EVENT_STEPS + 2) * STEP_SECONDS  # recognition drops much shorter ones
 _RESTING = {"stationary": "still"} | dict.fromkeys(STATES[1:], "moving")
@@ -42,13 +43,20 @@ class RowMaker:
 
     def recipe(self) -> str:
         weights = self.teacher and sum(float(weight.double().sum()) for weight in self.teacher.state_dict().values())
-        extras = [self.taught, self.on_logs] if self.taught or self.on_logs else []
-        return repr([version("imunet"), self.model.causal.classes, self.background, weights, *extras])
+        settings = self.model.causal.classes, self.background, self.taught, self.on_logs
+        return repr([version("imunet"), *settings, weights, self._tail_seconds(), self._splits_cores()])
+
+    def _tail_seconds(self) -> float:
+        return max(tail_seconds(self.model.layout(causal)) for causal in (True, False))
+
+    def _splits_cores(self) -> bool:
+        heads = [head for modes in self.model.config["heads"].values() for head in modes.values()]
+        return any(count > MANOEUVRE_PHASES for head in heads for count in head["phases"].values())
 
     @torch.inference_mode()
     def __call__(self, example: Example) -> PreparedRows:
         model, clock = self.model, Clock()
-        chunks = log_chunks(example.recording, clock, tail_seconds(model.layout(causal=False)))
+        chunks = log_chunks(example.recording, clock, self._tail_seconds())
         modes = model.align_log(chunks, example.mount, *(mode == "causal" for mode in MODES))
         signals = {mode: aligned.signals for mode, aligned in zip(MODES, modes, strict=True)}
         rows = {mode: aligned[0].cpu().numpy() for mode, aligned in signals.items()}
@@ -75,6 +83,8 @@ class RowMaker:
             rows[GUESSED] = targets < 0
             targets = np.where(rows[GUESSED], self._guesses(self.teacher, signals), targets)
         places = np.stack([positions(*runs(column)) for column in targets.T], 1).astype(np.int8)
+        if self._splits_cores():
+            rows[THROUGH] = np.stack([_through(column) for column in (3 * targets + places).T], 1)
         return rows | {"classes": targets, "positions": places, "speed": speed, ANCHOR: anchors}
 
     def _labels(self, labels: Sequence[Label], track: str) -> list[Label]:
@@ -99,6 +109,13 @@ class RowMaker:
                 guesses[: len(sure), list(heads).index(track)] = sure
             left -= scores.keys()
         return guesses
+
+
+def _through(column: np.ndarray) -> np.ndarray:
+    """How far the middle of each step is through its run of equal values, from 0 to 1."""
+    starts, ends = runs(column)
+    lengths = ends - starts
+    return ((np.arange(len(column)) - starts.repeat(lengths) + 0.5) / lengths.repeat(lengths)).astype(np.float32)
 
 
 def _speed(example: Example, clock: Clock, steps: int) -> np.ndarray:

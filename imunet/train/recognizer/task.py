@@ -9,10 +9,13 @@ from torch import Tensor, nn
 
 from imunet.errors import InputError
 from imunet.models.base import Model
-from imunet.models.recognizer.model import Chain, Recognizer
+from imunet.models.recognizer.chain import Chain
+from imunet.models.recognizer.model import Recognizer
+from imunet.models.recognizer.settings import MODES, about, resolve
 from imunet.nn.frontend.alignment import SIGNALS
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
+from imunet.nn.signals import Signals
 from imunet.train.data.examples import DriveSource, Example, classes_of, own_logs
 from imunet.train.data.module import DriveData
 from imunet.train.data.shards import Crops, PreparedRows
@@ -20,15 +23,16 @@ from imunet.train.data.targets import UNLABELLED
 from imunet.train.ranks import mean_counts
 from imunet.train.recognizer.classes import Heads, choose_heads, heads_of, learnt
 from imunet.train.recognizer.classic import fit_head
-from imunet.train.recognizer.rows import GUESSED, MODES, RowMaker
+from imunet.train.recognizer.parts import model_settings
+from imunet.train.recognizer.rows import GUESSED, THROUGH, RowMaker
 from imunet.train.step_scores import StepScores
 from imunet.train.task import Batch, Task
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
 PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.02
-FAST_RATE = 4  # times the learning rate, for weights whose natural scale is well above 1
 CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
-MIN_CROP_SECONDS = 20  # offline answers run 11 s late
+MIN_CROP_SECONDS = 20
+MIN_JUDGED_SECONDS = 5  # of a crop, after the look-ahead has passed
 
 
 def _late(column: Tensor, steps: int, fill: float = UNLABELLED) -> Tensor:
@@ -49,13 +53,21 @@ def _heads(model: Model | None) -> Heads:
 class RecognizerTask(Task):
     """The default model: EM, SVM and count fits, then gradients through the whole chain.
 
+    A setting that would change a head of `start_from`, or the model that is being scored, is an error.
+
     Args:
-        width: dimensions of each SVM's input. This and the next three follow `start_from`, where that is set.
-        vectors: each SVM's budget of support vectors.
+        width: dimensions of each SVM's input; 32 by default, and half as many for the head `still`.
+        vectors: each SVM's budget of support vectors; 160 by default, and a quarter as many for `still`.
         kalman: `False` leaves the Kalman filter out.
         hmm: `False` leaves the HMMs out.
         crop_seconds: the length of one training item.
         keep_classes: keep every class of `start_from` beside your own.
+        kernel: each SVM's: `rbf`, which is the default, `linear`, `poly` or `sigmoid`.
+        scorer: the `class_path` and `init_args` of a `Scorer`, in place of each SVM.
+        motion: those of a `MotionEstimator`, in place of the Kalman filter.
+        heads: for `still`, `state` or an event track: its `features`, `context`, `past` and `ahead` in seconds,
+            `phases`, `mirror`, `scorer`, `width`, `vectors` and `kernel`; and `causal` or `offline`, which hold any
+            of those for one mode.
     """
 
     model: Recognizer
@@ -63,18 +75,26 @@ class RecognizerTask(Task):
 
     def __init__(
         self,
-        width: int = 32,
-        vectors: int = 160,
-        kalman: bool = True,
-        hmm: bool = True,
+        width: int | None = None,
+        vectors: int | None = None,
+        kalman: bool | None = None,
+        hmm: bool | None = None,
         crop_seconds: float = 100.0,
         keep_classes: bool = False,
+        kernel: str | None = None,
+        # The parser would make an object of any `class_path` inside a `dict[str, Any]`.
+        scorer: dict | str | None = None,
+        motion: dict | str | None = None,
+        heads: dict | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if width < 2 or vectors < 4 or crop_seconds < MIN_CROP_SECONDS:
-            raise InputError(f"width must be 2 or more, vectors 4 or more, and crop_seconds {MIN_CROP_SECONDS} or more")
-        self.shape: dict[str, Any] = {"width": width, "vectors": vectors, "kalman": kalman, "hmm": hmm}
+        if not crop_seconds >= MIN_CROP_SECONDS:
+            raise InputError(f"crop_seconds must be {MIN_CROP_SECONDS} or more, not {crop_seconds}")
+        if keep_classes and self.start_from is None:
+            raise InputError("keep_classes keeps the classes of start_from, which is not set")
+        svm, parts = {"width": width, "vectors": vectors, "kernel": kernel}, {"scorer": scorer, "motion": motion}
+        self.settings = model_settings(svm | parts | {"heads": heads, "kalman": kalman, "hmm": hmm})
         self.crop, self.keep_classes = round(crop_seconds / STEP_SECONDS), keep_classes
         self.inherited: list[str] = []  # the heads whose weights come from the starting model
 
@@ -87,9 +107,12 @@ class RecognizerTask(Task):
             rank_zero_info(f"{'States' if track == 'state' else f'Events on the track {track}'}: {', '.join(names)}")
         if any(not set(names) <= set(heads.get(track, ())) for track, names in had.items()):
             rank_zero_info("The starting model's other classes are left out; model.keep_classes keeps them.")
-        shape = {name: start.config[name] for name in self.shape} if start else self.shape
         events = {track: names for track, names in heads.items() if track != "state"}
-        self.adopt(data, Recognizer(heads.get("state", []), events, **shape))
+        config = resolve(heads.get("state", []), events, self.settings, start.config if start else None)
+        self._use(data, Recognizer(**config))
+        delay = STEP_SECONDS * max(chain.delay(track) for _, chain in self._chains() for track in chain.classes)
+        if self.crop * STEP_SECONDS < (least := delay + MIN_JUDGED_SECONDS):
+            raise InputError(f"answers run {delay:g} s late, so crop_seconds must be {least:g} or more")
         self._read_labels_of(drives, had)
         if start:
             self._inherit(start, drives)
@@ -97,6 +120,11 @@ class RecognizerTask(Task):
     def adopt(self, data: DriveData, model: Model) -> None:
         if not isinstance(model, Recognizer):
             raise InputError(f"{self.output} is a {model.kind} model, which this config does not describe")
+        with about(self.output):
+            resolve(model.states, model.config["events"], self.settings, model.config)
+        self._use(data, model)
+
+    def _use(self, data: DriveData, model: Recognizer) -> None:
         self.model = model
         self.rows = RowMaker(model, list(model.tracks) if data.unlabelled == "background" else [])
         self.metrics = StepScores({mode: chain.classes for mode, chain in self._chains()})
@@ -166,7 +194,8 @@ class RecognizerTask(Task):
         if GUESSED in batch and not guesses:
             usable = usable & ~batch[GUESSED][..., column]
         classes = torch.where(usable, batch["classes"][..., column].long(), UNLABELLED)
-        phases = chain.head(track).phase_of(classes, batch["positions"][..., column].long())
+        through = batch[THROUGH][..., column] if THROUGH in batch else None
+        phases = chain.head(track).phase_of(classes, batch["positions"][..., column].long(), through)
         return _late(classes, chain.delay(track)), _late(phases, chain.delay(track))
 
     def initialize(self, crops: Crops) -> None:
@@ -182,7 +211,7 @@ class RecognizerTask(Task):
             inputs = [chain.sensed(batch[mode]) for batch in batches]
             if "still" in new:
                 self._fit_head(mode, new.pop(0), batches, inputs)
-            still = [(rows, chain.head("still")(rows, names, Memory()).classes[..., 1]) for rows, names in inputs]
+            still = [(sensed, chain.head("still")(sensed, Memory()).classes[..., 1]) for sensed in inputs]
             if teacher is None:
                 chain.motion.fit([chain.with_still(*part, Memory()) for part in still])
             inputs = [chain.filtered(*part, Memory()) for part in still]
@@ -206,19 +235,19 @@ class RecognizerTask(Task):
                 why = "forward is unknown; declare the mount" if flag == KNOWN else "the log has a gap or was handled"
                 raise InputError(f"{place}: {name!r} is labelled only where {why}")
 
-    def _fit_head(self, mode: str, track: str, batches: list[Batch], inputs: list[Any]) -> None:
+    def _fit_head(self, mode: str, track: str, batches: list[Batch], inputs: list[Signals]) -> None:
         head = getattr(self.model, mode).head(track)
 
         def labelled() -> Iterator[tuple[Tensor, Tensor]]:
-            for batch, rows in zip(batches, inputs, strict=True):
-                yield head.features(*rows, Memory()), self.targets(batch, mode, track)[1]
+            for batch, signals in zip(batches, inputs, strict=True):
+                yield head.features(signals, Memory()), self.targets(batch, mode, track)[1]
 
         fit_head(head, labelled(), few_labels=self.rows.on_logs)
 
     def loss(self, batch: Batch, stage: str) -> Tensor:
         sums, counts, speed_terms = [], [], []
         for mode, chain in self._chains():
-            scores, rows = chain(batch[mode], Memory())
+            scores, signals = chain(batch[mode], Memory())
             for track, score in scores.items():
                 classes, phases = self.targets(batch, mode, track, guesses=stage == "train")
                 sums.append(_surprise(score.classes, classes) + PHASE_WEIGHT * _surprise(score.phases, phases))
@@ -226,7 +255,7 @@ class RecognizerTask(Task):
                 if stage != "train":
                     self.metrics.update(mode, track, score.classes, classes)
             speed = _late(batch["speed"], chain.reach.still, float("nan"))
-            velocity, known = chain.rows(rows, ("velocity", "known")).unbind(1)
+            velocity, known = signals.pick(("velocity", "known")).unbind(1)
             error = torch.where(speed.isfinite() & (known > 0.5), velocity - speed, 0)
             speed_terms.append(SPEED_WEIGHT * nn.functional.smooth_l1_loss(error, torch.zeros_like(error)))
         return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + torch.stack(speed_terms).sum()
@@ -236,10 +265,3 @@ class RecognizerTask(Task):
 
     def describe(self, scores: Mapping[str, float]) -> list[str]:
         return [*self.metrics.table(scores), f"F1 is over labelled steps of 0.2 s. Loss: {scores['loss']:.4f}"]
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        groups: list[dict[str, Any]] = [{"params": []}, {"params": [], "lr": FAST_RATE * self.learning_rate}]
-        for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad:
-                groups["gate" not in name]["params"].append(parameter)
-        return groups

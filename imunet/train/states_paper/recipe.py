@@ -15,8 +15,8 @@ from imunet.functional.svm_rows import spread_over_classes
 from imunet.functional.svm_solver import cluster
 from imunet.models.states_paper.model import StatesPaper
 from imunet.nn import KernelSVM
+from imunet.nn.discriminant import discriminant_directions
 from imunet.nn.memory import Memory
-from imunet.train.recognizer.classic import discriminant_directions
 from imunet.train.task import Batch
 
 FILTER_ITERATIONS, FILTER_STEPS = 8, 250
