@@ -1,4 +1,4 @@
-"""`imunet inspect`: what is read from a log, and what was assumed or repaired on the way."""
+"""`imunet inspect`: what is read from a log, and what was assumed or repaired on the way; or what a model learnt."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from imunet.cli.inspect_model import model_report, names_a_model
 from imunet.cli.reading import add_read_options, read_options
 from imunet.errors import InputError
 from imunet.io import Recording, read_log, require_motion
@@ -18,15 +19,27 @@ _GAPS_SHOWN = 5
 
 
 def run(command: str, argv: list[str]) -> int:
-    """Describe one log. Returns 0 if it can be read, even if it cannot be recognised."""
+    """Describe one log or model. Returns 0 if it can be read, even if it cannot be recognised."""
     parser = argparse.ArgumentParser(
-        prog=f"imunet {command}", description="Show a log's columns, units, rate, gaps and mount, as they are read."
+        prog=f"imunet {command}",
+        description="Show a log's columns, units, rate, gaps and mount, as they are read, or what a model learnt.",
     )
-    parser.add_argument("log", type=Path, metavar="LOG", help="a file, an archive, or a logger's folder")
+    parser.add_argument(
+        "log",
+        type=Path,
+        metavar="LOG|MODEL",
+        help="a log's file, archive or folder; a .safetensors or .ckpt file; or `default` for the shipped model",
+    )
     parser.add_argument("--mount", default="auto", help="as for recognize (default: auto)")
     parser.add_argument("--json", action="store_true", help="print the same facts as JSON")
     add_read_options(parser)
     args = parser.parse_args(argv)
+    if names_a_model(args.log):
+        plain = vars(parser.parse_args(["--", str(args.log)])) | {"json": args.json}
+        if given := [name for name, value in vars(args).items() if value != plain[name]]:
+            raise InputError(f"--{given[0].replace('_', '-')} is for a log, and {args.log} is a model")
+        print(model_report(args.log, args.json))
+        return 0
     mount = check_mount(args.mount)
     facts = _facts(read_log(args.log, read_options(args)), mount)
     print(json.dumps(facts, indent=2) if args.json else "\n".join(_lines(facts)))
