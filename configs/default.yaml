@@ -4,7 +4,7 @@ model:
   class_path: imunet.train.recognizer.RecognizerTask
   init_args:
     output: runs/default/model.safetensors
-    learning_rate: 0.008
+    learning_rate: 0.032
 data:
   simulated_hours: 250
   scenario: {mixed: 0.6, town: 0.04, gentle_motorway: 0.16, swerving: 0.1, winding: 0.06, smooth_cruise: 0.02, hills: 0.02}
@@ -14,12 +14,8 @@ trainer:
   max_epochs: 10
   limit_train_batches: 500
   gradient_clip_val: 1.0
-  default_root_dir: runs/default
-  logger:
-    class_path: lightning.pytorch.loggers.CSVLogger
-    init_args: {save_dir: runs/default, name: logs}
   callbacks:
     - class_path: lightning.pytorch.callbacks.ModelCheckpoint
-      init_args: {dirpath: runs/default/checkpoints, save_last: true, enable_version_counter: false}
+      init_args: {save_last: true, enable_version_counter: false}
     - class_path: lightning.pytorch.callbacks.EarlyStopping
       init_args: {monitor: val_loss, patience: 5}

@@ -5,14 +5,13 @@ model:
   init_args:
     output: runs/events_paper/model.safetensors
     results: runs/events_paper/results
-    filter: kalman
-    cutoff_hz: 0.5
-    selected: true
-    magnetometer: true
+    # filter: kalman
+    # cutoff_hz: 0.5
+    # selected: true
+    # magnetometer: true
     learning_rate: 0.003
 data:
   simulated_hours: 24
-  held_out_hours: 3
   batch_size: 16
 trainer:
   devices: 1
@@ -20,10 +19,6 @@ trainer:
   limit_train_batches: 50
   gradient_clip_val: 1.0
   num_sanity_val_steps: 0
-  default_root_dir: runs/events_paper
-  logger:
-    class_path: lightning.pytorch.loggers.CSVLogger
-    init_args: {save_dir: runs/events_paper, name: logs}
   callbacks:
     - class_path: lightning.pytorch.callbacks.ModelCheckpoint
-      init_args: {dirpath: runs/events_paper/checkpoints, save_last: true, enable_version_counter: false}
+      init_args: {save_last: true, enable_version_counter: false}

@@ -6,7 +6,7 @@ model:
     output: runs/own_data/model.safetensors
     results: runs/own_data/results
     start_from: default # null starts from scratch
-    learning_rate: 0.001
+    learning_rate: 0.004
 data:
   logs: drives
   test_logs: null # labelled logs for `imunet test`, outside the folder above

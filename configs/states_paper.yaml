@@ -6,13 +6,12 @@ model:
   init_args:
     output: runs/states_paper/model.safetensors
     results: runs/states_paper/results
-    rate: 5
-    windows: [2.0]
-    symbols: 256
+    # rate: 5
+    # windows: [2.0]
+    # symbols: 256
     learning_rate: 0.005
 data:
   simulated_hours: 20
-  held_out_hours: 2
   batch_size: 12
 trainer:
   devices: 1
@@ -20,10 +19,6 @@ trainer:
   limit_train_batches: 60
   gradient_clip_val: 1.0
   num_sanity_val_steps: 0
-  default_root_dir: runs/states_paper
-  logger:
-    class_path: lightning.pytorch.loggers.CSVLogger
-    init_args: {save_dir: runs/states_paper, name: logs}
   callbacks:
     - class_path: lightning.pytorch.callbacks.ModelCheckpoint
-      init_args: {dirpath: runs/states_paper/checkpoints, save_last: true, enable_version_counter: false}
+      init_args: {save_last: true, enable_version_counter: false}

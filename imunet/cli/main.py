@@ -6,11 +6,13 @@ from importlib import import_module
 from importlib.metadata import version
 
 from imunet.errors import InputError
+from imunet.registry import import_parts
 
 COMMANDS = {
     "recognize": ("recognize", "find motion states and driving events in logs"),
-    "inspect": ("inspect", "show what is read from a log"),
+    "inspect": ("inspect", "show what is read from a log, or what a model learnt"),
     "simulate": ("simulate", "make labelled drives"),
+    "config": ("config", "list the shipped configs, or copy one to edit"),
     "fit": ("train", "train a model"),
     "validate": ("train", "score a model on the validation data"),
     "test": ("train", "score a model on the test data"),
@@ -18,6 +20,7 @@ COMMANDS = {
     "compare": ("compare", "cross-validate models side by side"),
     "export": ("export", "write a model as one ONNX file"),
 }
+PARTS_HELP = "a file or module that registers parts of your own, for any command; may be repeated"
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -28,8 +31,14 @@ def main(argv: list[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
+    common = argparse.ArgumentParser("imunet", add_help=False, allow_abbrev=False)
+    for accepting in (parser, common):
+        accepting.add_argument("--parts", action="append", default=[], metavar="FILE.py", help=PARTS_HELP)
+    given, argv = common.parse_known_args(argv)
     command = parser.parse_args(argv[:1]).command
     try:
+        for source in given.parts:
+            import_parts(source)
         return import_module(f"imunet.cli.{COMMANDS[command][0]}").run(command, argv[1:])
     except (InputError, OSError) as error:
         print(f"imunet {command}: {error}", file=sys.stderr)

@@ -56,13 +56,17 @@ def shelve_checkpoints(folder: Path) -> None:
 
 def replace_model(model: Model, output: Path) -> None:
     """Write `output`. A different file that was there is kept beside it."""
-    with atomic_path(output) as new:
-        save_model(model, new)
-        if output.exists() and not filecmp.cmp(new, output, shallow=False):
-            kept = _unused(lambda number: output.with_suffix(f".earlier_{number}{output.suffix}"))
-            with atomic_path(kept) as temporary:
-                shutil.copy2(output, temporary)
-            rank_zero_info(f"Kept the earlier model as {kept}")
+    kept = _unused(lambda number: output.with_suffix(f".earlier_{number}{output.suffix}"))
+    if output.exists():
+        with atomic_path(kept) as temporary:
+            shutil.copy2(output, temporary)
+    try:
+        save_model(model, output)
+    finally:
+        if kept.exists() and filecmp.cmp(kept, output, shallow=False):
+            kept.unlink()
+    if kept.exists():
+        rank_zero_info(f"Kept the earlier model as {kept}")
 
 
 def _checkpoints(folder: Path) -> list[Path]:

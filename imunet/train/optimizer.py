@@ -18,7 +18,9 @@ POWER_STEPS = 2
 class Soap(torch.optim.Optimizer):
     """`refresh` is the number of steps between updates of the eigenbases."""
 
-    def __init__(self, params: Iterable[Any], lr: float, refresh: int = 20) -> None:
+    def __init__(self, params: Iterable[Any], lr: float = 0.012, refresh: int = 20) -> None:
+        if refresh < 1:
+            raise ValueError(f"refresh must be 1 or more, not {refresh}")
         super().__init__(params, {"lr": lr, "refresh": refresh})
 
     @torch.no_grad()

@@ -1,5 +1,6 @@
 """What the processes of one run tell each other. With a single process, each function has nothing to do."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -11,6 +12,11 @@ Value = TypeVar("Value")
 
 def _are_many() -> bool:
     return dist.is_available() and dist.is_initialized()
+
+
+def own_share(work: Sequence[Value]) -> Sequence[Value]:
+    """This process's part of `work`. Each item goes to exactly one."""
+    return work[dist.get_rank() :: dist.get_world_size()] if _are_many() else work
 
 
 def gathered(value: Value) -> list[Value]:

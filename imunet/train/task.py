@@ -1,35 +1,37 @@
-"""What training any model involves: prepare rows, start from a classic fit, descend, and write the model file."""
+"""What a model's training must provide, and the steps that Lightning takes with it."""
 
 import json
 import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.utilities import rank_zero_info
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler
 
 from imunet.errors import InputError
 from imunet.models.base import Model
 from imunet.models.files import read_model
 from imunet.models.stored import describe
-from imunet.train.checkpoints import OURS, replace_model
+from imunet.train.callbacks import Figures, ModelChoice, StepLosses
+from imunet.train.checkpoints import OURS
 from imunet.train.data.examples import Example
+from imunet.train.data.fingerprints import source_digest, weights_digest
 from imunet.train.data.module import DriveData, Split
-from imunet.train.data.shards import Crops, PreparedRows
-from imunet.train.optimizer import Soap
+from imunet.train.data.shards import Crops, PreparedRows, prune_shards
+from imunet.train.optimization import Optimization, Progress
 from imunet.train.predicting import Prediction
 from imunet.train.ranks import gathered
 
 Batch = dict[str, Tensor]
 SHIPPED = "default"
-WARM_UP_SHARE = 0.04
 _SPLITS: dict[str, tuple[Split, ...]] = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",)}
 
 
@@ -39,19 +41,21 @@ class Task(LightningModule, ABC):
     Args:
         output: the model file that `fit` writes, and that `validate`, `test` and `predict` read.
         start_from: a model file to go on from, or `default` for the shipped model.
-        learning_rate: the optimiser's, at its peak.
+        learning_rate: of every weight, at the schedule's peak.
         results: the folder that `predict` writes to.
     """
 
     model: Any
     crop: int  # rows in one training item
     balance_on_logs = 0.0  # `DriveData`'s `balance`, where the user gives logs and does not set it
+    finds_events = True  # the model is scored on whole states and events; otherwise by `scores` alone
+    uses_front_end = True  # `prepare` runs the weights of `model.front_end`
 
     def __init__(
         self,
         output: str = "runs/model.safetensors",
         start_from: str | None = None,
-        learning_rate: float = 3e-3,
+        learning_rate: float = 0.012,
         results: str = "runs/results",
     ) -> None:
         super().__init__()
@@ -61,7 +65,10 @@ class Task(LightningModule, ABC):
         self.resuming = False  # a checkpoint is about to replace the weights
         self.fingerprint = ""  # of the run's settings and data
         self.prediction = Prediction(results)
-        self._best: dict[str, Any] | None = None
+        self.seed = 0  # of the first weights and the classic fit; a config's `seed_everything`
+        self.optimization = Optimization()
+        self.own_scores: dict[str, float] = {}  # what `scores` last gave
+        self._unscheduled = Progress()  # what a checkpoint did under another optimiser or schedule
         self._problem = ""
 
     @abstractmethod
@@ -88,23 +95,52 @@ class Task(LightningModule, ABC):
         """
 
     def recipe(self) -> str:
-        """Everything besides the drives that prepared rows depend on."""
-        return json.dumps([version("imunet"), type(self).__name__, self.model.config])
+        """The settings that prepared rows depend on. The drives, the code and the front end are seen to already."""
+        return json.dumps(self.model.config)
+
+    def background_tracks(self) -> list[str]:
+        """The tracks whose unlabelled time is free of events, so that an event found there is false."""
+        return []
 
     def scores(self) -> dict[str, float]:
-        """Figures of the pass that has just ended, besides those that `loss` logs."""
+        """Figures of the task's own, for the validation or test pass that has just ended."""
         return {}
 
-    def describe(self, scores: Mapping[str, float]) -> list[str]:
-        """A pass's figures, as lines to print."""
-        width = max(map(len, scores))
-        return [f"{name:{width}}  {value:.3f}" for name, value in scores.items()]
+    def shape_for(self, given: Mapping[str, Any], source: Model | None) -> dict[str, Any]:
+        """A model's settings: the `source`'s, or else those `given` that are not `None`. The two may not differ."""
+        chosen = {name: value for name, value in given.items() if value is not None}
+        if source is None:
+            return chosen
+        for name, value in chosen.items():
+            if json.loads(json.dumps(value)) != json.loads(json.dumps(source.config[name])):
+                raise InputError(
+                    f"model.{name} is {value}, but the model {source.name} has {source.config[name]}; "
+                    "leave the setting out, or train afresh with model.start_from null"
+                )
+        return {name: source.config[name] for name in given}
 
     def batches(self, crops: Crops, count: int, size: int) -> Iterator[Batch]:
-        """Up to `count` random batches, the same ones every time."""
-        generator = torch.Generator().manual_seed(0)
+        """Up to `count` random batches, the same ones for the same seed."""
+        generator = torch.Generator().manual_seed(self.seed)
         sampler = RandomSampler(crops, num_samples=min(count * size, len(crops)), generator=generator)
         return iter(DataLoader(crops, size, sampler=sampler, generator=generator))
+
+    @cached_property
+    def shard_key(self) -> str:
+        """Everything besides the drives that prepared rows depend on. It is fixed at its first use."""
+        tasks = [made for made in type(self).__mro__ if issubclass(made, Task)]
+        front_end = getattr(self.model, "front_end", None) if self.uses_front_end else None
+        parts = [type(part) for part in front_end.modules()] if front_end is not None else []
+        code = source_digest([*tasks, *(made for made in parts if not made.__module__.startswith("torch."))])
+        weights = "" if front_end is None else weights_digest(front_end)
+        return repr([type(self).__name__, self.recipe(), code, weights])
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Whatever drew random numbers before, such as preparing shards, must not change the model."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.seed)
+            yield
 
     @property
     def data(self) -> DriveData:
@@ -128,7 +164,8 @@ class Task(LightningModule, ABC):
         if source is not None:
             tracks = {"state": source.config.get("states", ()), **source.config.get("events", {})}
             data.homes = {name: track for track, names in tracks.items() for name in names}
-        (self.build if building else self.adopt)(data, source)
+        with self._seeded():
+            (self.build if building else self.adopt)(data, source)
 
     def prepare_data(self) -> None:
         """The long work. One process on each node does it, and Lightning lets the others wait without a time limit."""
@@ -137,9 +174,10 @@ class Task(LightningModule, ABC):
         try:
             self.assemble(self.data, stage)
             self.data.write(self, _SPLITS.get(stage, ()), trainer.node_rank / trainer.num_nodes)
+            prune_shards(self.data.cache)
             if stage == "fit" and not self.resuming and trainer.is_global_zero:
                 rank_zero_info("Fitting the classic starting point")
-                with torch.no_grad():
+                with torch.no_grad(), self._seeded():
                     self.initialize(self.data.crops(self.train(), "train"))
         except (InputError, OSError) as error:
             self._problem = str(error)
@@ -162,7 +200,7 @@ class Task(LightningModule, ABC):
         self._logged_loss(batch, "test")
 
     def _logged_loss(self, batch: Batch, stage: str) -> Tensor:
-        """Summed on the device and read once an epoch, since reading it at each step would stall a GPU."""
+        """The epoch's mean, which is summed on the device. `StepLosses` logs the steps."""
         loss, size = self.loss(batch, stage), len(next(iter(batch.values())))
         self.log(f"{stage}_loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=size)
         return loss
@@ -173,69 +211,45 @@ class Task(LightningModule, ABC):
     def on_predict_end(self) -> None:
         self.prediction.finish(self.data, self.trainer.is_global_zero)
 
+    def configure_callbacks(self) -> list[Callback]:
+        return [StepLosses(), Figures(), ModelChoice()]
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
     def configure_optimizers(self) -> Any:
-        optimizer = Soap(self.parameter_groups(), self.learning_rate)
-        total = max(self.trainer.estimated_stepping_batches, 1)
-        if math.isinf(total):
-            raise InputError("the learning rate's schedule needs an end; set trainer.max_epochs or trainer.max_steps")
-
-        def share(step: int) -> float:
-            return min((step + 1) / (WARM_UP_SHARE * total), 1) * math.cos(math.pi / 2 * min(step / total, 1)) ** 2
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
-
-    def _all_scores(self, stage: str) -> dict[str, float]:
-        own = self.scores()
-        for name, value in own.items():
-            self.log(f"{stage}/{name}", value, sync_dist=True)
-        logged = {name: value for name, value in self.trainer.callback_metrics.items() if name.startswith(stage)}
-        return {name[len(stage) + 1 :]: float(value) for name, value in logged.items()} | own
-
-    def on_validation_epoch_end(self) -> None:
-        """Keep the weights that validate best. A sanity check over all the data enters the start, as epoch 0."""
-        scores, epoch = self._all_scores("val"), 0 if self.trainer.sanity_checking else self.current_epoch + 1
-        if self.trainer.state.fn != "fit":
-            rank_zero_info("\n".join(self.describe(scores)))
-        elif epoch or (math.isinf(self.trainer.num_sanity_val_steps) and not self.resuming):
-            if better := scores["loss"] < (self._best["scores"]["loss"] if self._best else math.inf):
-                weights = {name: value.detach().cpu().clone() for name, value in self.model.state_dict().items()}
-                self._best = {"epoch": epoch, "scores": scores, "weights": weights}
-            rank_zero_info(f"Epoch {epoch}: validation loss {scores['loss']:.4f}{', the best so far' * better}")
-
-    def on_test_epoch_end(self) -> None:
-        rank_zero_info("\n".join(self.describe(self._all_scores("test"))))
+        steps = self.trainer.estimated_stepping_batches
+        endless = self.trainer.max_epochs == -1 and self.trainer.max_steps == -1
+        return self.optimization.configure(
+            self.trainable(), self.learning_rate, math.inf if endless else steps, self._unscheduled
+        )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[OURS] = {"best": self._best, "fingerprint": self.fingerprint, "model": self._description()}
+        ours = checkpoint.setdefault(OURS, {})
+        ours.update(fingerprint=self.fingerprint, model=self._description(), optimization=self._optimization())
+
+    def check_checkpoint(self, checkpoint: Mapping[str, Any], path: Any) -> None:
+        if checkpoint[OURS]["model"] != self._description():
+            raise InputError(f"{path} holds other classes or sizes than this config and its labels give")
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if checkpoint[OURS]["model"] != self._description():
-            raise InputError(
-                f"{self.trainer.ckpt_path} holds other classes or sizes than this config and its labels give"
-            )
-        self._best = checkpoint[OURS]["best"]
+        """Lightning would put the checkpoint's learning rate and patience in place of this run's."""
+        trainer = self.trainer
+        self.check_checkpoint(checkpoint, trainer.ckpt_path)
         self.data.first_epoch = checkpoint["epoch"] + 1
+        if trainer.state.fn == "fit" and checkpoint[OURS].get("optimization") != self._optimization():
+            rank_zero_info("The optimiser's settings are not the checkpoint's, so its state starts afresh.")
+            checkpoint.update(optimizer_states=[], lr_schedulers=[])
+            self._unscheduled = Progress(checkpoint["global_step"], self.data.first_epoch)
+        for stopper in trainer.early_stopping_callbacks:
+            checkpoint.get("callbacks", {}).get(stopper.state_key, {}).update(patience=stopper.patience)
 
     def _description(self) -> str:
         return describe(self.model)
 
-    def on_fit_end(self) -> None:
-        if self._best is not None:
-            self.model.load_state_dict(self._best["weights"])
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
-            raise InputError("training diverged, and no model was written; lower the learning rate")
-        if self.trainer.is_global_zero:
-            if self._best is not None:
-                early = "Stopped early. " * self.trainer.should_stop
-                heading = f"{early}Keeping epoch {self._best['epoch']}, which scores as follows in validation."
-                rank_zero_info("\n".join([heading, *self.describe(self._best["scores"])]))
-            replace_model(self.model, Path(self.output))
-            rank_zero_info(f"Wrote {self.output}")
-        self.trainer.strategy.barrier()
+    def _optimization(self) -> str:
+        names = [name for name, parameter in self.named_parameters() if parameter.requires_grad]
+        return repr([self.optimization, self.learning_rate, names])
 
 
 def _check_output(output: Path) -> None:

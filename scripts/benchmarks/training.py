@@ -38,7 +38,7 @@ def _step(crops: int, device: torch.device) -> Case:
         rows = task.prepare(SimulatedDrive((0,), 1800).load())
         starts = torch.randint(len(rows["speed"]) - task.crop, (crops, 1), generator=torch.Generator().manual_seed(0))
         batch = {name: torch.tensor(rows[name])[starts + torch.arange(task.crop)].to(device) for name in rows}
-        return batch, Soap(task.to(device).parameter_groups(), 1e-5, REFRESH)
+        return batch, Soap(task.to(device).trainable(), 1e-5, REFRESH)
 
     # A GPU's figure is of a whole cycle of the optimiser. On a CPU the new bases are a small part of one step.
     steps = REFRESH if device.type == "cuda" else 1

@@ -10,7 +10,7 @@ import torch
 from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from imunet.cli.main import main
-from imunet.train import task as task_module
+from imunet.train import predicting
 from imunet.train.recognizer.task import RecognizerTask
 
 TIMEOUT_SECONDS = 4
@@ -18,7 +18,7 @@ TIMEOUT_SECONDS = 4
 
 def watch(set_attribute):
     """Records the weights, buffers, labels and gradients of the first step, and the logs that are recognised."""
-    seen, recognize = {"logs": [], "codes": []}, task_module.recognize
+    seen, recognize = {"logs": [], "codes": []}, predicting.recognize
 
     def before_batch(task, batch, index):
         named = (*task.named_parameters(), *task.named_buffers())
@@ -35,7 +35,7 @@ def watch(set_attribute):
 
     set_attribute(RecognizerTask, "on_train_batch_start", before_batch)
     set_attribute(RecognizerTask, "on_after_backward", after_backward)
-    set_attribute(task_module, "recognize", recording)
+    set_attribute(predicting, "recognize", recording)
     return seen
 
 

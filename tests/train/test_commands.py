@@ -43,21 +43,22 @@ def test_validate_repeats_the_figures_of_fit_in_plain_words(copy, capsys, recwar
     fit = capsys.readouterr()
     assert copy.run("validate") == 0
     validate = capsys.readouterr()
-    table = validate.out[validate.out.index("Track") :]
-    assert table in fit.out
+    table = validate.out[validate.out.index("Validation") : validate.out.index("loss:")]
+    after = [line.split()[-3::2] for line in fit.out[fit.out.index("Validation") :].splitlines()[1:4]]
+    assert after == [line.split()[-2:] for line in table.splitlines()[1:4]]
     assert "Linkskurve" in table
     assert fit.out.endswith("Wrote runs/own_data/model.safetensors\n")
     assert not any(word in fit.out + validate.out for word in ("Tip", "GPU", "Seed"))
     assert not fit.err + validate.err
     assert not [str(warning.message) for warning in recwarn]
-    assert f"{metrics(copy)[0]['val/offline_events_f1/Linkskurve']:.3f}" in table
+    assert f"{metrics(copy)[0]['val/offline/event_f1/Linkskurve']:.3f}" in table
 
 
 def test_test_uses_only_logs_that_were_kept_apart(copy, capsys):
     assert copy.run("test") == 1
     assert "set data.test_logs" in capsys.readouterr().err
     assert copy.run("test", "--data.test_logs=held") == 0
-    assert metrics(copy)[0]["test/offline_events_f1"] > 0.7
+    assert metrics(copy)[0]["test/offline/event_f1"] > 0.7
     assert copy.run("test", "--data.test_logs=drives/d1.parquet") == 1
     assert "d1.parquet is a test log, but is also in data.logs" in capsys.readouterr().err
     for suffix in ("parquet", "labels.csv"):
@@ -79,7 +80,7 @@ def test_predict_goes_past_a_broken_log_and_lists_it(copy, capsys):
 
 
 def test_a_terminated_run_goes_on_to_the_same_model(tuning, capsys):
-    options = [*THREE_EPOCHS, "--model.learning_rate=0.0002"]
+    options = [*THREE_EPOCHS, "--model.learning_rate=0.0008"]
     assert tuning.run("fit", *options, "--model.output=whole/model.safetensors") == 0
     step = Task.training_step
 
@@ -116,7 +117,7 @@ def test_early_stopping_keeps_the_start_if_training_only_hurts(tuning, capsys):
     stop = ["--trainer.callbacks.init_args.patience=1", "--trainer.callbacks.init_args.min_delta=100"]
     assert tuning.run("fit", *THREE_EPOCHS, *stop, "--model.learning_rate=0.5") == 0
     out = capsys.readouterr().out
-    assert "Stopped early. Keeping epoch 0" in out
+    assert "Stopped early. The validation loss is lowest at epoch 0" in out
     assert "Epoch 3" not in out
     torch.testing.assert_close(read_model(tuning.model).state_dict(), read_model().state_dict())
 
@@ -141,8 +142,10 @@ def test_a_checkpoint_is_never_unpickled_into_objects(copy, capsys):
     torch.save({"imunet": MakesAFolder(copy.folder / "made")}, copy.folder / "object.ckpt")
     (copy.folder / "cut.ckpt").write_bytes(next(copy.runs.glob("checkpoints/*.ckpt")).read_bytes()[:5000])
     for name in ("object.ckpt", "cut.ckpt"):
-        assert copy.run("fit", f"--ckpt_path={name}", "--weights_only=false") == 1
+        assert copy.run("fit", f"--ckpt_path={name}") == 1
         assert capsys.readouterr().err == f"imunet fit: {name}: not an imunet checkpoint, or a damaged one\n"
+    assert copy.run("fit", "--ckpt_path=object.ckpt", "--weights_only=false") == 1
+    assert "weights_only cannot be false" in capsys.readouterr().err
     assert not (copy.folder / "made").exists()
 
 

@@ -29,7 +29,7 @@ def stepper(rows, device, steps):
     """The task, and a function that takes one step, with new bases for the optimiser in each."""
     task = RecognizerTask()
     task.adopt(DriveData(), read_model().train())
-    optimizer = Soap(task.to(device).parameter_groups(), 1e-4, refresh=1)
+    optimizer = Soap(task.to(device).trainable(), 1e-4, refresh=1)
     batch = {name: torch.stack([column[:steps], column[-steps:]]).to(device) for name, column in rows.items()}
 
     def step():

@@ -110,6 +110,7 @@ def labelled_logs(
         raise InputError(f"{', '.join(map(str, paths))}: no log has a label file NAME.{name}.csv beside it")
     read = [files.read() for files in found.values()]
     placer, logs = Placer(read, homes or {}), []
+    ignore = placer.classes_named(ignore)
     for (log, files), labels in zip(found.items(), read, strict=True):
         placed = [one._replace(label=UNKNOWN) if one.label in ignore else one for one in placer.spread(labels)]
         known = PackedLabels(label for label in placed if label.label != UNKNOWN)

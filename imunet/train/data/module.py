@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
@@ -19,23 +19,36 @@ from imunet.io import ReadOptions, find_logs
 from imunet.io.find import log_name
 from imunet.report.fleet import is_fleet_file
 from imunet.report.wording import counted
-from imunet.train.data.examples import MIN_EXAMPLES, DriveSource, LabelledLog, labelled_logs, own_logs
+from imunet.train.data.examples import MIN_EXAMPLES, DriveSource, Example, LabelledLog, labelled_logs, own_logs
 from imunet.train.data.label_files import LabelFinder
-from imunet.train.data.shards import Crops, plan_shards, write_shards
+from imunet.train.data.shards import Crops, PreparedRows, plan_shards, write_shards
 from imunet.train.data.simulated import simulated_drives
 from imunet.vocabulary import NONE, check_mount
-
-if TYPE_CHECKING:
-    from imunet.train.task import Task
 
 Split = Literal["train", "val", "test"]
 Logs = str | list[str] | None
 CROPS_PER_LENGTH = 4  # training crops overlap, so that their edges fall in many places
+VAL_SHARE = 0.2
+HELD_OUT_SHARE, MAX_HELD_OUT_HOURS = 1 / 8, 6.0
+# The settings that say which logs there are, and how to read them.
+LOG_SETTINGS = ("logs", "val_logs", "test_logs", "predict_logs", "mount", "read", "labels", "corrected", "ignore")
 _EMPTY: dict[Split, str] = {
     "train": "there is nothing to train on; set data.logs or data.simulated_hours",
     "val": "there is nothing to validate on; set data.val_logs or data.held_out_hours",
     "test": "there is nothing to test on; set data.test_logs to labelled logs that took no part in training",
 }
+
+
+class Learner(Protocol):
+    """What the data needs of a task."""
+
+    crop: int
+    balance_on_logs: float
+
+    @property
+    def shard_key(self) -> str: ...
+
+    def prepare(self, example: Example) -> PreparedRows: ...
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,8 @@ class DriveData(LightningDataModule):
         mount: of all those logs, as for `imunet recognize`.
         unlabelled: `background` makes unlabelled time free of events.
         simulated_hours: simulated driving to train on.
-        held_out_hours: simulated driving to validate on, and as much again to test on, when there are no logs.
+        held_out_hours: simulated driving to validate on, and as much again to test on, when there are no logs. By
+            default an eighth of `simulated_hours`, up to 6.
         scenario: what to simulate: one scenario, or the share of each.
         seed: for the simulation, the split and the order of batches. By default, `seed_everything`.
         val_share: the share of recordings that is set aside.
@@ -98,10 +112,10 @@ class DriveData(LightningDataModule):
         mount: str = "auto",
         unlabelled: Literal["unknown", "background"] = "unknown",
         simulated_hours: float = 0.0,
-        held_out_hours: float = 6.0,
+        held_out_hours: float | None = None,
         scenario: str | dict[str, float] = "mixed",
         seed: int | None = None,
-        val_share: float = 0.2,
+        val_share: float = VAL_SHARE,
         balance: float | None = None,
         batch_size: int = 16,
         workers: int = 0,
@@ -115,11 +129,13 @@ class DriveData(LightningDataModule):
         super().__init__()
         if not (0 <= val_share < 1 and 0 <= (balance or 0) < 1):
             raise InputError("val_share and balance must be at least 0 and below 1")
-        if batch_size < 1 or min(workers, min_batches, seed or 0, simulated_hours, held_out_hours) < 0:
+        if batch_size < 1 or min(workers, min_batches, seed or 0, simulated_hours, held_out_hours or 0) < 0:
             raise InputError("batch_size must be 1 or more, and workers, min_batches, seed and hours 0 or more")
         self.logs, self.val_logs, self.test_logs, self.predict_logs = logs, val_logs, test_logs, predict_logs
         self.mount, self.unlabelled, self.scenario, self.seed = check_mount(mount), unlabelled, scenario, seed or 0
-        self.simulated_hours, self.held_out_hours, self.val_share = simulated_hours, held_out_hours, val_share
+        self.simulated_hours, self.val_share, self._hours_given = simulated_hours, val_share, bool(held_out_hours)
+        usual = min(HELD_OUT_SHARE * simulated_hours or MAX_HELD_OUT_HOURS, MAX_HELD_OUT_HOURS)
+        self.held_out_hours = usual if held_out_hours is None else held_out_hours
         self.balance, self.batch_size, self.workers, self.cache = balance, batch_size, workers, Path(cache)
         self.read = [replace(entry, mount=check_mount(entry.mount or mount)) for entry in read or []]
         self.finder, self.min_batches = LabelFinder(labels, Path(corrected) if corrected else None), min_batches
@@ -137,13 +153,42 @@ class DriveData(LightningDataModule):
         logs = [
             log for part in given for path in _paths(part) if self.read and path.exists() for log in _found(str(path))
         ]
+        used = [self.reading(log)[1] for log in logs]
         for entry in self.read:
             if not any(map(entry.covers, logs)):
                 raise InputError(f"data.read: no log matches {entry.match!r}")
+            if not any(entry is other for other in used):
+                raise InputError(
+                    f"data.read: earlier entries take every log that matches {entry.match!r}; put it first"
+                )
+
+    def _refuse_idle_settings(self) -> None:
+        """A setting that no command could act on is a mistake."""
+        labelled = self.logs or self.val_logs or self.test_logs
+        held_out_is_simulated = not (self.logs or (self.val_logs and self.test_logs))
+        no_labels = "there are no labelled logs; set data.logs"
+        for name, is_given, has_effect, why in (
+            ("labels", self.finder.name, labelled, no_labels),
+            ("corrected", self.finder.corrected, labelled, no_labels),
+            ("ignore", self.ignore, labelled, no_labels),
+            ("mount", self.mount != "auto", labelled or self.predict_logs, "there are no logs; set data.logs"),
+            ("val_share", self.val_share != VAL_SHARE, self.logs, "there are no logs to share out; set data.logs"),
+            ("val_share", self.val_share not in (0, VAL_SHARE), not self.val_logs, "data.val_logs is set"),
+            ("held_out_hours", self._hours_given, held_out_is_simulated, "the logs are validated and tested on"),
+            (
+                "scenario",
+                self.scenario != "mixed",
+                self.simulated_hours or held_out_is_simulated,
+                "nothing is simulated",
+            ),
+        ):
+            if is_given and not has_effect:
+                raise InputError(f"data.{name} would have no effect, since {why}")
 
     @cached_property
     def drives(self) -> dict[Split, Sequence[DriveSource]]:
         """Each split's drives. Assign to it to train on a selection of your own."""
+        self._refuse_idle_settings()
         own, val, test = self._labelled()
         _check_apart(test, [*own, *val])
         if val:
@@ -189,20 +234,20 @@ class DriveData(LightningDataModule):
         train = [log for index, log in enumerate(logs) if index not in held]
         return train, list(held.values()) or train
 
-    def plan(self, task: "Task", split: Split) -> dict[Path, list[DriveSource]]:
+    def plan(self, task: Learner, split: Split) -> dict[Path, list[DriveSource]]:
         """The shards of a split, which are named for their content."""
         if not self.drives[split]:
             raise InputError(_EMPTY[split])
-        return plan_shards(self.drives[split], task.recipe(), self.cache)
+        return plan_shards(self.drives[split], task.shard_key, self.cache)
 
-    def write(self, task: "Task", splits: Iterable[Split], start: float = 0.0) -> None:
+    def write(self, task: Learner, splits: Iterable[Split], start: float = 0.0) -> None:
         """Prepare the shards that are missing. `start` is as for `write_shards`."""
         plan = {path: drives for split in splits for path, drives in self.plan(task, split).items()}
         if missing := sum(len(drives) for path, drives in plan.items() if not path.exists()):
             rank_zero_info(f"Preparing {counted(missing, 'drive')} in {self.cache}")
         write_shards(plan, task.prepare, start)
 
-    def crops(self, task: "Task", split: Split, fewest: int = 0) -> Crops:
+    def crops(self, task: Learner, split: Split, fewest: int = 0) -> Crops:
         """A split's rows for `task`, which are prepared first if they have not been."""
         self.write(task, [split])
         shards = list(self.plan(task, split))
@@ -210,7 +255,7 @@ class DriveData(LightningDataModule):
             return Crops(shards, task.crop, task.crop)
         usual = task.balance_on_logs if own_logs(self.drives[split]) else 0.0
         balance = usual if self.balance is None else self.balance
-        return Crops(shards, task.crop, max(task.crop // CROPS_PER_LENGTH, 1), balance, fewest)
+        return Crops(shards, task.crop, max(task.crop // CROPS_PER_LENGTH, 1), balance, fewest, self.seed)
 
     def _loader(self, split: Split) -> DataLoader[Any]:
         trainer: Any = self.trainer

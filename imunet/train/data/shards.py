@@ -1,6 +1,10 @@
 """Drives prepared once into memory-mapped files, so that memory does not grow with the data."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,6 +22,10 @@ from imunet.train.data.examples import DriveSource, Example, own_logs
 SHARD_SECONDS = 4 * 3600
 ANCHOR = "anchor"  # an optional column: a class number on one row of each label, and -1 elsewhere
 MAX_ANCHORS = 4096  # of a class; a random sample stands for any more
+# A shard's modification time tells when a run last used it, to within `STAMP_SECONDS`.
+STAMP_SECONDS, IDLE_SECONDS = 3600, 24 * 3600
+SPARE_BYTES = 2**31  # of idle shards, for runs that come back to them
+_OURS = re.compile(r"([0-9a-f]{24}|\.[0-9a-f]{32})\.npy")  # a shard, or what a killed writer left
 
 PreparedRows = dict[str, np.ndarray]  # columns of one length
 Prepare = Callable[[Example], PreparedRows]
@@ -35,6 +43,29 @@ def plan_shards(drives: Sequence[DriveSource], recipe: str, folder: Path) -> dic
         seconds += max(drive.seconds, 60)
     names = (sha256(repr([recipe, *(drive.key for drive in group)]).encode()).hexdigest()[:24] for group in groups)
     return {folder / f"{name}.npy": group for name, group in zip(names, groups, strict=True)}
+
+
+def _mark_used(shards: Iterable[Path]) -> None:
+    for path in shards:
+        with suppress(OSError):  # not written yet, or on a read-only disk
+            if time.time() - path.stat().st_mtime > STAMP_SECONDS:
+                os.utime(path)
+
+
+def prune_shards(folder: Path) -> None:
+    """Delete the longest idle shards beyond `SPARE_BYTES`. Those of the last day may belong to a run under way."""
+    idle = []
+    for path in folder.glob("*.npy"):
+        with suppress(OSError):  # another node got here first
+            status = path.stat()
+            if _OURS.fullmatch(path.name) and time.time() - status.st_mtime > IDLE_SECONDS:
+                idle.append((status.st_mtime, status.st_size, path))
+    spare = SPARE_BYTES
+    for _, size, path in sorted(idle, reverse=True):
+        spare -= size
+        if spare < 0:
+            with suppress(OSError):
+                path.unlink()
 
 
 class _Writer(Dataset[str]):
@@ -66,6 +97,7 @@ class _Writer(Dataset[str]):
 
 def write_shards(plan: Mapping[Path, list[DriveSource]], prepare: Prepare, start: float = 0.0) -> None:
     """Write those that are missing. Nodes that share a folder share the work, if each has its own `start` in [0, 1)."""
+    _mark_used(plan)
     missing = [shard for shard in plan.items() if not shard[0].exists()]
     first = int(start * len(missing))
     # Logs before simulation, so that a mistake in one is found early.
@@ -85,8 +117,10 @@ class Crops(Dataset[dict[str, Tensor]]):
     The stride shrinks where there would be fewer than `fewest` items.
     """
 
-    def __init__(self, shards: Sequence[Path], length: int, stride: int, balance: float = 0.0, fewest: int = 0) -> None:
-        self.shards, self.length = list(shards), length
+    def __init__(
+        self, shards: Sequence[Path], length: int, stride: int, balance: float = 0.0, fewest: int = 0, seed: int = 0
+    ) -> None:
+        self.shards, self.length, self.seed, self._marked = list(shards), length, seed, time.monotonic()
         sizes = np.array([len(self._open(shard)) for shard in range(len(shards))], np.int64)
         self.rows = int(sizes.sum())
         self.anchors = self._anchors() if balance else []
@@ -97,6 +131,9 @@ class Crops(Dataset[dict[str, Tensor]]):
 
     def _open(self, shard: int) -> np.ndarray:
         """Mapped afresh each time, so that pages and file handles are let go."""
+        if time.monotonic() - self._marked > STAMP_SECONDS:
+            self._marked = time.monotonic()
+            _mark_used(self.shards)
         try:
             return np.load(self.shards[shard], mmap_mode="r")
         except (ValueError, EOFError) as error:
@@ -104,7 +141,7 @@ class Crops(Dataset[dict[str, Tensor]]):
 
     def _anchors(self) -> list[np.ndarray]:
         """For each class, (up to `MAX_ANCHORS`, 3): a random rank, the shard and the row."""
-        rng, kept = np.random.default_rng(0), dict[int, np.ndarray]()
+        rng, kept = np.random.default_rng(self.seed), dict[int, np.ndarray]()
         for shard in range(len(self.shards)):
             table = self._open(shard)
             column = np.array(table[ANCHOR]) if ANCHOR in (table.dtype.names or ()) else np.empty(0, int)
@@ -127,7 +164,7 @@ class Crops(Dataset[dict[str, Tensor]]):
         else:
             turn, label = divmod(index - int(self.firsts[-1]), len(self.anchors))
             _, shard, row = self.anchors[label][turn % len(self.anchors[label])]
-            start = row - int(np.random.default_rng(index).uniform(0.2, 0.7) * self.length)
+            start = row - int(np.random.default_rng((index, self.seed)).uniform(0.2, 0.7) * self.length)
         table, end = self._open(shard), start + self.length
         rows = table[start:end] if start >= 0 and end <= len(table) else table[np.arange(start, end) % len(table)]
         return {name: torch.from_numpy(np.array(rows[name])) for name in table.dtype.names or ()}

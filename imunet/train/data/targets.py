@@ -6,10 +6,12 @@ import numpy as np
 
 from imunet.io import Label
 from imunet.models.feed import Clock
+from imunet.models.joining import MIN_EVENT_STEPS
 from imunet.nn.frontend.framing import STEP_SECONDS
 
 UNLABELLED = -1
 MAX_ENTRY_STEPS, MAX_EXIT_STEPS = 12, 6
+SHORTEST_EVENT = (MIN_EVENT_STEPS + 2) * STEP_SECONDS  # recognition drops much shorter ones
 
 
 def label_steps(labels: Sequence[Label], clock: Clock) -> list[slice]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from imunet.errors import InputError
 from imunet.io import Label
 from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, track_of
 
@@ -39,7 +40,8 @@ class Placer:
         self.track_spelling = {_folded(track): track for track in (*(track for _, track in ranked), *homes.values())}
         self.homes = {self._name(name): self.track_spelling[_folded(track)] for name, track in ranked if track}
         self.homes |= {name: track for name, _ in ranked if (track := track_of(name))} | dict(homes)
-        loose = {self._name(name) for name, _ in seen} - {NONE, UNKNOWN, *self.homes}
+        self.labelled = {self._name(name) for name, _ in seen}
+        loose = self.labelled - {NONE, UNKNOWN, *self.homes}
         if loose:
             self._house(files, loose, may_be_states=(NONE, "") not in seen or not set(STATES).isdisjoint(self.homes))
         used = {self.place(Label(0, 0, name, track=track)).track for name, track in seen}
@@ -47,6 +49,15 @@ class Placer:
 
     def _name(self, name: str) -> str:
         return self.spelling[_folded(name)]
+
+    def classes_named(self, ignored: Iterable[str]) -> set[str]:
+        """The classes of `data.ignore`, as they are spelt here."""
+        for name in ignored:
+            if self.spelling.get(_folded(name)) not in self.labelled:
+                raise InputError(
+                    f"data.ignore: no label is called {name!r}; there are {', '.join(sorted(self.labelled))}"
+                )
+        return set(map(self._name, ignored))
 
     def place(self, label: Label) -> Label:
         """`none` and `unknown` without a track are left without one."""

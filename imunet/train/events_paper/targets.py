@@ -6,9 +6,9 @@ import numpy as np
 
 from imunet.nn.adaptive_window import Spans
 from imunet.runs import runs
+from imunet.scoring.matching import match_spans
 from imunet.train.data.targets import UNLABELLED
 
-MIN_OVERLAP = 0.2  # intersection over union, for a segment to be a labelled event
 NEEDLESS_COST = 0.15  # of a segment that is no event, where a perfect one earns 1; the classifier can reject it
 # Past this many for each event they cost little more, or cutting nothing would beat cutting a rare class.
 FULLY_CHARGED, SURPLUS_COST = 2.0, 0.02
@@ -33,19 +33,10 @@ class Truth:
     def match(self, spans: Spans) -> Matches:
         """An event goes to the one segment that fits it best. The other segments in labelled time are no event."""
         starts, ends = (spans.row * self.row_steps + edge for edge in (spans.start, spans.end))
-        first = np.searchsorted(self.ends, starts, "right")
-        counts = np.searchsorted(self.starts, ends) - first
-        segment = np.arange(len(starts)).repeat(counts)
-        event = np.arange(counts.sum()) + (first + counts - counts.cumsum()).repeat(counts)
-        begins, finishes = np.stack([starts[segment], self.starts[event]]), np.stack([ends[segment], self.ends[event]])
-        overlap = (finishes.min(0) - begins.max(0)) / (finishes.max(0) - begins.min(0))
-        pairs = np.argsort(-overlap, kind="stable")[: (overlap >= MIN_OVERLAP).sum()]
-        for owner in (segment, event):
-            pairs = pairs[np.sort(np.unique(owner[pairs], return_index=True)[1])]
-
+        pairs = match_spans(np.column_stack([starts, ends]), np.column_stack([self.starts, self.ends]))
         labelled = self.labelled_before[ends] - self.labelled_before[starts] > (ends - starts) / 2
         matches = Matches(np.where(labelled, 0, UNLABELLED), np.zeros(len(starts)))
-        matches.targets[segment[pairs]], matches.overlaps[segment[pairs]] = self.classes[event[pairs]], overlap[pairs]
+        matches.targets[pairs.found], matches.overlaps[pairs.found] = self.classes[pairs.true], pairs.overlap
         return matches
 
     def agreement(self, spans: Spans) -> float:

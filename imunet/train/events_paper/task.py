@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +10,6 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
-from torchmetrics import MetricCollection
-from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from imunet.errors import InputError
 from imunet.io import Label
@@ -31,7 +28,7 @@ from imunet.train.task import Batch, Task
 from imunet.vocabulary import AGGRESSIVE_G, NONE, severity
 
 CLASSIC_SHARDS = 4  # of about four hours each
-SCALE_RATE = 4  # times the learning rate, for the features' scales
+PENALTY = 10.0
 
 
 class Labelled(NamedTuple):
@@ -50,11 +47,11 @@ def graded_kinds(drives: Sequence[DriveSource]) -> list[str]:
     return sorted(enough.union(KINDS if len(logs) < len(drives) else ()))
 
 
-def _classic_shards(files: Sequence[Path], classes: int) -> list[np.ndarray]:
+def _classic_shards(files: Sequence[Path], classes: int, seed: int = 0) -> list[np.ndarray]:
     """A few at random, and any other that brings in one of the `classes` of event that those lack."""
     tables: list[np.ndarray] = []
     seen: set[int] = set()
-    for index in np.random.default_rng(0).permutation(len(files)):
+    for index in np.random.default_rng(seed).permutation(len(files)):
         if len(tables) >= CLASSIC_SHARDS and len(seen) == classes:
             break
         table = np.load(files[index], mmap_mode="r")
@@ -69,29 +66,34 @@ class EventsPaperTask(Task):
     """The windows' thresholds by search, the SVMs as usual, then gradients through filter, features and SVMs.
 
     Args:
-        filter: `kalman`, `low_pass` or `none`.
+        filter: `kalman`, `low_pass` or `none`. If this or one of the next four is left out, it is as in
+            `start_from`, or else as in `EventsPaper`.
         cutoff_hz: the filter's, before any gradient step.
         selected: the paper's 53 features (34 on six axes), in place of its 73 (49).
         magnetometer: `False` ignores the magnetometer.
         vectors: each SVM's budget of support vectors.
         C: the SVMs' penalty.
         crop_seconds: the length of one training item.
+        learning_rate: of every weight, at the schedule's peak.
     """
 
     model: EventsPaper
 
     def __init__(
         self,
-        filter: str = "kalman",
-        cutoff_hz: float = CUTOFF_HZ,
-        selected: bool = True,
-        magnetometer: bool = True,
-        vectors: int = 192,
-        C: float = 10.0,
+        filter: str | None = None,
+        cutoff_hz: float | None = None,
+        selected: bool | None = None,
+        magnetometer: bool | None = None,
+        vectors: int | None = None,
+        C: float = PENALTY,
         crop_seconds: float = 120.0,
+        learning_rate: float = 0.003,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        if filter == "none" and cutoff_hz not in (None, CUTOFF_HZ):
+            raise InputError("model.cutoff_hz would have no effect, since model.filter is none")
         self.shape: dict[str, Any] = {"filter": filter, "cutoff_hz": cutoff_hz, "selected": selected}
         self.shape |= {"magnetometer": magnetometer, "vectors": vectors}
         self.penalty, self.crop = C, round(crop_seconds / STEP_SECONDS)
@@ -110,11 +112,13 @@ class EventsPaperTask(Task):
         new = {track: kinds for track, kinds in classes.events.items() if not set(kinds) <= set(had.get(track, ()))}
         self.inherited = [track for track in had if track not in new]
         graded = [kind for kind in graded_kinds(data.drives["train"]) if any(kind in kinds for kinds in new.values())]
+        shape = self.shape_for(self.shape, start)
+        if not new and self.penalty != PENALTY:
+            raise InputError("model.C would have no effect, since start_from needs no classic fit")
         if start is None:
-            self.adopt(data, EventsPaper(new, graded, **self.shape))
+            self.adopt(data, EventsPaper(new, graded, **shape))
         else:
             graded += [kind for track in self.inherited for kind in had[track] if kind in start.config["graded"]]
-            shape = {name: start.config[name] for name in self.shape}
             self.adopt(data, EventsPaper(had | new, graded, **shape))
             self._inherit(start)
             if not set(had) <= set(classes.events):  # a track without labels could not follow a changing filter
@@ -134,19 +138,16 @@ class EventsPaperTask(Task):
     def adopt(self, data: DriveData, model: Model) -> None:
         if not isinstance(model, EventsPaper):
             raise InputError(f"{self.output} is a {model.kind} model, which this config does not describe")
+        self.shape_for(self.shape, model)
         self.model = model
         self.background = list(model.classes) if data.unlabelled == "background" else []
-        self.metrics = nn.ModuleList(
-            MetricCollection(
-                {"accuracy": MulticlassAccuracy(len(names), average="micro"), "f1": MulticlassF1Score(len(names))},
-                compute_groups=False,
-            )
-            for names in model.classes.values()
-        )
+
+    def background_tracks(self) -> list[str]:
+        return self.background
 
     def recipe(self) -> str:
         """The rows come before the filter, so every variant of the model shares them."""
-        return json.dumps([version("imunet"), type(self).__name__, self.model.classes, self.background])
+        return json.dumps([self.model.classes, self.background])
 
     @torch.inference_mode()
     def prepare(self, example: Example) -> PreparedRows:
@@ -180,7 +181,7 @@ class EventsPaperTask(Task):
 
     def initialize(self, crops: Crops) -> None:
         table = np.concatenate(
-            _classic_shards(crops.shards, sum(len(names) - 1 for names in self.model.classes.values()))
+            _classic_shards(crops.shards, sum(len(names) - 1 for names in self.model.classes.values()), self.seed)
         )
         batch = {name: torch.from_numpy(table[name].copy())[None] for name in (*Frames._fields, "classes")}
         del table
@@ -212,7 +213,8 @@ class EventsPaperTask(Task):
         head.scaler.fit(features)
         head.class_weights.copy_(targets.bincount(minlength=len(head.class_weights)).clamp(min=1).rsqrt())
         gamma = 1 / features.shape[1]
-        head.svm.fit(head.scaler(features), targets, C=self.penalty, gamma=gamma, class_weight=head.class_weights)
+        scaled, weights = head.scaler(features), head.class_weights
+        head.svm.fit(scaled, targets, C=self.penalty, gamma=gamma, class_weight=weights, seed=self.seed)
         head.fitted.fill_(1)
 
     def _filtered(self, batch: Batch) -> Frames:
@@ -233,22 +235,10 @@ class EventsPaperTask(Task):
 
     def loss(self, batch: Batch, stage: str) -> Tensor:
         filtered, terms = self._filtered(batch), []
-        for index, track in enumerate(self.model.classes):
+        for index in range(len(self.model.classes)):
             features, field, targets = self._labelled(filtered, batch["classes"], index)
             for head, usable in zip(self.model.heads_of(index), (torch.ones_like(field), field), strict=False):
                 weights = head.class_weights[targets] * usable * head.fitted
                 surprise = nn.functional.cross_entropy(head(features), targets, reduction="none")
                 terms.append((surprise * weights).sum() / weights.sum().clamp(min=1e-6))
-            if stage != "train":
-                metric: Any = self.metrics[index]
-                if len(targets):
-                    metric.update(self.model.logits(features, field, index).argmax(1), targets)
-                self.log_dict({f"{stage}/{track}_{name}": value for name, value in metric.items()})
         return torch.stack(terms).sum()
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        groups: list[dict[str, Any]] = [{"params": []}, {"params": [], "lr": SCALE_RATE * self.learning_rate}]
-        for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad:
-                groups["scaler" in name]["params"].append(parameter)
-        return groups

@@ -1,6 +1,6 @@
 """Training the default model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -25,7 +25,6 @@ from imunet.train.recognizer.classes import Heads, choose_heads, heads_of, learn
 from imunet.train.recognizer.classic import fit_head
 from imunet.train.recognizer.parts import model_settings
 from imunet.train.recognizer.rows import GUESSED, THROUGH, RowMaker
-from imunet.train.step_scores import StepScores
 from imunet.train.task import Batch, Task
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
@@ -127,7 +126,6 @@ class RecognizerTask(Task):
     def _use(self, data: DriveData, model: Recognizer) -> None:
         self.model = model
         self.rows = RowMaker(model, list(model.tracks) if data.unlabelled == "background" else [])
-        self.metrics = StepScores({mode: chain.classes for mode, chain in self._chains()})
 
     def assemble(self, data: DriveData, stage: str) -> None:
         fresh = not hasattr(self, "model")
@@ -182,6 +180,9 @@ class RecognizerTask(Task):
 
     def recipe(self) -> str:
         return self.rows.recipe()
+
+    def background_tracks(self) -> list[str]:
+        return self.rows.background
 
     def prepare(self, example: Example) -> PreparedRows:
         return self.rows(example)
@@ -252,16 +253,8 @@ class RecognizerTask(Task):
                 classes, phases = self.targets(batch, mode, track, guesses=stage == "train")
                 sums.append(_surprise(score.classes, classes) + PHASE_WEIGHT * _surprise(score.phases, phases))
                 counts.append((classes >= 0).sum())
-                if stage != "train":
-                    self.metrics.update(mode, track, score.classes, classes)
             speed = _late(batch["speed"], chain.reach.still, float("nan"))
             velocity, known = signals.pick(("velocity", "known")).unbind(1)
             error = torch.where(speed.isfinite() & (known > 0.5), velocity - speed, 0)
             speed_terms.append(SPEED_WEIGHT * nn.functional.smooth_l1_loss(error, torch.zeros_like(error)))
         return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + torch.stack(speed_terms).sum()
-
-    def scores(self) -> dict[str, float]:
-        return self.metrics.take()
-
-    def describe(self, scores: Mapping[str, float]) -> list[str]:
-        return [*self.metrics.table(scores), f"F1 is over labelled steps of 0.2 s. Loss: {scores['loss']:.4f}"]

@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import torch
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from imunet.errors import InputError
 from imunet.functional import hmm_smooth
@@ -33,7 +31,7 @@ from imunet.train.task import Batch, Task
 
 TAIL_SECONDS = 20.0  # of gap after each drive: the longest window's reach, and then the path's
 BEND_RATE = 1.5 * DEGREE  # where straight driving starts in the hidden state of a left or right bend
-CLASSIC_BATCH_SIZE = 16
+CLASSIC_BATCH_SIZE, CLASSIC_HOURS = 16, 8.0
 SOFTENING = 0.2  # overlapping windows repeat their evidence, and posteriors that are sure pass no gradient
 
 
@@ -61,7 +59,8 @@ class StatesPaperTask(Task):
     """The paper's classic recipe, then gradients through all of it, from the Kalman filter's noises to the SVM.
 
     Args:
-        rate: samples a second of the statistics and the HMM: 5, 10, 25 or 50.
+        rate: samples a second of the statistics and the HMM: 5, 10, 25 or 50. If this or one of the next five is
+            left out, it is as in `start_from`, or else as in `StatesPaper`.
         windows: seconds in each window of statistics.
         width: dimensions of the codebook.
         symbols: the size of the codebook.
@@ -69,28 +68,30 @@ class StatesPaperTask(Task):
         lag: seconds by which a stream's Viterbi decides late.
         classic_hours: the most driving that the classic fit holds in memory.
         crop_seconds: the length of one training item.
+        learning_rate: of every weight, at the schedule's peak.
     """
 
     model: StatesPaper
 
     def __init__(
         self,
-        rate: int = 5,
-        windows: Sequence[float] = (2.0,),
-        width: int = 16,
-        symbols: int = 256,
-        vectors: int = 128,
-        lag: float = 2.0,
-        classic_hours: float = 8.0,
+        rate: int | None = None,
+        windows: Sequence[float] | None = None,
+        width: int | None = None,
+        symbols: int | None = None,
+        vectors: int | None = None,
+        lag: float | None = None,
+        classic_hours: float = CLASSIC_HOURS,
         crop_seconds: float = 100.0,
+        learning_rate: float = 0.005,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(learning_rate=learning_rate, **kwargs)
         if crop_seconds < 2 * TAIL_SECONDS or classic_hours <= 0:
             raise InputError(f"crop_seconds must be {2 * TAIL_SECONDS:g} or more, and classic_hours above 0")
         self.shape: dict[str, Any] = {"rate": rate, "windows": windows, "width": width, "symbols": symbols}
         self.shape |= {"vectors": vectors, "lag": lag}
-        self.crop, self.classic_crops = round(crop_seconds / STEP_SECONDS), classic_hours * 3600 / crop_seconds
+        self.crop, self.classic_hours = round(crop_seconds / STEP_SECONDS), classic_hours
         self.inherited = False
 
     def build(self, data: DriveData, start: Model | None) -> None:
@@ -98,22 +99,26 @@ class StatesPaperTask(Task):
             raise InputError(f"{self.start_from} is a {start.kind} model, which this config cannot go on from")
         states = _states_of(data.drives["train"], start.states if start else ())
         if start and states and set(states) <= set(start.states):
+            if self.classic_hours != CLASSIC_HOURS:
+                raise InputError("model.classic_hours would have no effect, since start_from needs no classic fit")
             self.inherited = True
             return self.adopt(data, start)
         if len(states) < 2:
             raise InputError(f"the states paper needs two states or more, and the label files name {len(states)}")
-        shape = {name: start.config[name] for name in self.shape} if start else self.shape
-        self.adopt(data, StatesPaper(states, **shape))
+        if start:
+            rank_zero_info(f"{self.start_from} has other states, so only its settings are taken over.")
+        self.adopt(data, StatesPaper(states, **self.shape_for(self.shape, start)))
 
     def adopt(self, data: DriveData, model: Model) -> None:
         if not isinstance(model, StatesPaper):
             raise InputError(f"{self.output} is a {model.kind} model, which this config does not describe")
+        if data.unlabelled == "background":
+            raise InputError("data.unlabelled would have no effect, since the states paper learns no events")
+        self.shape_for(self.shape, model)
         self.model = model
-        self.accuracy = MulticlassAccuracy(len(model.states), average="micro", ignore_index=UNLABELLED)
-        self.f1 = MulticlassF1Score(len(model.states), average="macro", ignore_index=UNLABELLED)
 
     def recipe(self) -> str:
-        return json.dumps([version("imunet"), type(self).__name__, self.model.states])
+        return json.dumps(self.model.states)
 
     @torch.inference_mode()
     def prepare(self, example: Example) -> PreparedRows:
@@ -137,7 +142,7 @@ class StatesPaperTask(Task):
     def initialize(self, crops: Crops) -> None:
         if self.inherited:
             return
-        model, count = self.model, int(self.classic_crops / CLASSIC_BATCH_SIZE) + 1
+        model, count = self.model, int(self.classic_hours * 3600 / (self.crop * STEP_SECONDS * CLASSIC_BATCH_SIZE)) + 1
         # Few crops keep their overlap, so that no label falls only where a crop's edge hides it.
         spaced = Crops(crops.shards, self.crop, self.crop)
         batches = list(
@@ -145,12 +150,12 @@ class StatesPaperTask(Task):
         )
         recipe.fit_filter(model, batches[:2])
         statistics = [model.describe(batch["signals"], Memory()) for batch in batches]
-        history = recipe.fit_hmm(model, statistics, batches)
+        history = recipe.fit_hmm(model, statistics, batches, self.seed)
         features = [
             recipe.decoded_features(model, x, batch["valid"]) for x, batch in zip(statistics, batches, strict=True)
         ]
         samples = recipe.labelled_samples(features, batches, model.layout(causal=False).state_delay)
-        best = recipe.fit_svm(model.svm, samples)
+        best = recipe.fit_svm(model.svm, samples, self.seed)
         rank_zero_info(
             f"Baum–Welch took {len(history)} passes; the grid gave C={best['C']:g}, gamma={best['gamma']:.2g}"
         )
@@ -162,10 +167,6 @@ class StatesPaperTask(Task):
             model.svm(model.path_features(states, Memory())[:, delay:]),
             batch["classes"][:, :-delay].long(),
         )
-        if stage != "train":
-            for name, metric in (("accuracy", self.accuracy), ("f1", self.f1)):
-                metric.update(logits.argmax(-1), classes)
-                self.log(f"{stage}/state_{name}", metric)
         total = cross_entropy(logits.flatten(0, 1), classes.flatten(), ignore_index=UNLABELLED, reduction="sum")
         return total / mean_counts((classes >= 0).sum())
 
@@ -180,8 +181,3 @@ class StatesPaperTask(Task):
         scores = hmm.log_likelihoods(symbols) + (shares - shares.detach()) @ model.emissions.logits.log_softmax(1).T
         posteriors = hmm_smooth(SOFTENING * scores, hmm.transition, hmm.initial).probs
         return path + (posteriors - posteriors.detach())
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """The HMM's logits have a natural scale well above 1."""
-        others = [weight for name, weight in self.model.named_parameters() if not name.startswith("hmm.")]
-        return [{"params": others}, {"params": list(self.model.hmm.parameters()), "lr": 3 * self.learning_rate}]
