@@ -40,7 +40,7 @@ class Cabin:
         self._resonate(log_uniform(rng, 2.5, 8), log_uniform(rng, 0.7, 7), log_uniform(rng, 0.15, 1))
         self._give(rng.uniform(0, 0.012))
         self._creep(log_uniform(rng, 0.3, 3))
-        self.hand.wander(0, self.count / RATE, (0.03, 0.4))
+        self.hand.wander(0, self.count / RATE, (0.02, 0.25))
         offset = np.zeros(3)
         for at in self._aboard(arrivals(rng, self.count, log_uniform(rng, 0.005, 0.08))):
             degrees = log_uniform(rng, 0.5, 7)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from imunet.simulate.noise import RATE, add_at, pulse, rate_of
+from imunet.vocabulary import SITUATIONS
 
-SITUATIONS = ("riding", "handled", "no_vehicle")
 RIDING, HANDLED, NO_VEHICLE = range(len(SITUATIONS))
 ROLL, PITCH, YAW = range(3)  # about the forward, left and up axes
 

@@ -195,6 +195,20 @@ class Driver:
         self._wait(seconds * 0.85)
         self._reach(self.speed + rng.uniform(3, 10), rng.uniform(3, 6))
 
+    def chicane(self) -> None:
+        """Long corners at the limit of grip, with a flick from each into the next."""
+        rng, side = self.rng, self._side()
+        self._settle()
+        self._reach(rng.uniform(10, 22), rng.uniform(3, 6))
+        grip = rng.uniform(*GRIP)
+        for _ in range(rng.integers(2, 7)):
+            seconds, flick = log_uniform(rng, 2, 9), rng.uniform(0.5, 1)
+            shape = pulse(seconds, flick / seconds, flick / seconds)
+            self._add_arc(self.now, shape, side * 0.9 * grip / self.speed * shape.sum() / RATE)
+            self._settle(-flick * rng.uniform(0.3, 1))
+            side = -side
+        self._settle()
+
     def launch(self) -> None:
         """An emergency stop, then a standing start."""
         self._settle()

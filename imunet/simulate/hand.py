@@ -25,7 +25,7 @@ class Hand:
         bursts = np.exp(rng.uniform(0.2, 0.9) * np.clip(band_noise(rng, count, 0.05, rng.uniform(0.2, 1)), -2, 2))
         envelope = (envelope * bursts)[:, None] * size
         sway = axes_noise(rng, count, 0.15, log_uniform(rng, 0.5, 2.5)) * envelope
-        tremor = axes_noise(rng, count, 3, rng.uniform(5, 10)) * envelope * min(log_uniform(rng, 0.2, 2), 0.06 / size)
+        tremor = axes_noise(rng, count, 3, rng.uniform(5, 10)) * envelope * min(log_uniform(rng, 0.2, 4), 0.06 / size)
         self.carriage.swing(start, sway, self.lever(0.02, 0.4))
         self.carriage.swing(start, tremor, self.lever(0.005, 0.08))
         add_at(self.carriage.accel, start, axes_noise(rng, count, 0.5, 3) * envelope * log_uniform(rng, 0.1, 2))

@@ -81,7 +81,7 @@ class Person:
     def stand(self) -> None:
         """Wait at a kerb or in a queue, shifting from foot to foot."""
         seconds = min(log_uniform(self.rng, 2, 60), self.seconds)
-        self.hand.hold(self.now, seconds, (0.5, 6))
+        self.hand.hold(self.now, seconds, (0.15, 6))
         for at in arrivals(self.rng, int((seconds - 3) * RATE), 0.04):
             self._face(self.now + at, self.rng.normal(0, 0.7))
         self.now += int(seconds * RATE)
@@ -91,7 +91,7 @@ class Person:
         if self.rng.random() < 0.5:
             self.now = self.hand.shift(self.now)
         seconds = min(log_uniform(self.rng, 10, 150), self.seconds)
-        self.hand.hold(self.now, seconds, (0.6, 8))
+        self.hand.hold(self.now, seconds, (0.25, 8))
         self.now += int(seconds * RATE)
 
     def put_away(self) -> None:

@@ -53,6 +53,7 @@ class Scenario:
     moves: Mapping[str, float] = field(default_factory=dict)  # replaces the roads' own
     temper: Range = (0.02, 0.6)  # share of manoeuvres that are made hard
     roughness: Range = (0.04, 0.6)  # m/s² of heave below 2 Hz, at town speed
+    broken_road: float = 0.0  # chance of patches with potholes, which rock the car
     slope: Range = (0.004, 0.08)  # RMS gradient
     wobble: Range = (0.04, 0.25)  # m of lane keeping, RMS
     lane_shift: Range = (2.7, 4.2)  # m
@@ -122,9 +123,10 @@ SCENARIOS = {
     ),
     "grip_limit": Scenario(
         roads=("town", "country"),
-        moves={"slalom": 2, "hairpin": 3, "launch": 1.5, "cruise": 1.5, "change_speed": 0.5},
+        moves={"slalom": 2, "hairpin": 2, "chicane": 2, "launch": 1.5, "cruise": 1.5, "change_speed": 0.5},
         temper=(0.5, 0.9),
     ),
+    "broken_road": Scenario(roads=("town",), broken_road=1, holders={"fixed": 2, "springy": 2, "pocket": 1}),
     "backing_out": Scenario(roads=("town",), backs_out=1),
     "low_rate": Scenario(rates=LOW_RATES, holders={"fixed": 2, "springy": 1}),
     "dropouts": Scenario(dropouts_per_hour=300),

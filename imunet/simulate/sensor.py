@@ -91,7 +91,12 @@ class Sensor:
         if self.earth_axes or (self.yaw_only and rng.random() < 0.75):
             # The phone's own gravity filter swallows much of whatever lasts.
             swallowed = 1 if self.earth_axes else rng.uniform(0.4, 1)
-            accel = accel - swallowed * (_lagged(accel, log_uniform(rng, 0.7, 3)) - [0, 0, GRAVITY])
+            believed = swallowed * (_lagged(accel, log_uniform(rng, 0.7, 3)) - [0, 0, GRAVITY])
+            accel = accel - believed
+            if self.earth_axes:  # its idea of up leans into each turn, and the axes with it
+                lean = believed[:, :YAW] / GRAVITY
+                accel[:, YAW] += (lean * (accel[:, :YAW] + believed[:, :YAW] / 2)).sum(1)
+                gyro = gyro - np.pad(lean * gyro[:, YAW, None], ((0, 0), (0, 1)))
         gyro_delay = rng.uniform(0, 0.04)
         if self.yaw_only:
             gyro, gyro_delay = _lagged(gyro, rng.uniform(0.05, 0.4)), rng.uniform(0, 0.4)

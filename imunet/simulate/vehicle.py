@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from imunet.io.recording import GRAVITY
 from imunet.runs import true_runs
 from imunet.simulate.driver import Path
-from imunet.simulate.noise import RATE, add_at, along_road, band_noise, log_uniform, rate_of
+from imunet.simulate.noise import RATE, Range, add_at, along_road, arrivals, band_noise, log_uniform, rate_of
 from imunet.simulate.scenarios import Scenario
 
 
@@ -22,10 +22,10 @@ class Body:
     shaking: np.ndarray  # (N,) how hard the road shakes the car; 1 at town speed, 0 at rest
 
 
-def _ringing(rng: np.random.Generator) -> np.ndarray:
+def _ringing(rng: np.random.Generator, hertz: Range = (1, 2), seconds: Range = (0.25, 0.7)) -> np.ndarray:
     """The suspension's answer to a knock, of unit size."""
     time = np.arange(3 * RATE) / RATE
-    return np.sin(2 * np.pi * rng.uniform(1, 2) * time) * np.exp(-time / rng.uniform(0.25, 0.7)) * np.tanh(time * 8)
+    return np.sin(2 * np.pi * rng.uniform(*hertz) * time) * np.exp(-time / rng.uniform(*seconds)) * np.tanh(time * 8)
 
 
 def _knocks(rng: np.random.Generator, speed: np.ndarray) -> np.ndarray:
@@ -45,6 +45,28 @@ def _shaking(speed: np.ndarray, power: float) -> np.ndarray:
     """Vibration sets in as the wheels roll, and grows as a power of speed, but less on smooth, fast roads."""
     levelling = np.cbrt((15**2 + 10**2) / (15**2 + speed**2))
     return np.tanh(speed) * (speed / 10 * levelling) ** power
+
+
+def _broken_surface(rng: np.random.Generator, distance: np.ndarray, shaking: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Patches of bad road, with potholes: how many times harder it shakes (N,), and jolts as `_knocks` gives them."""
+    patches = 1 / (1 + np.exp(-3 * (along_road(rng, distance, log_uniform(rng, 60, 500)) + rng.uniform(-0.7, 1))))
+    texture = np.exp(0.4 * along_road(rng, distance, 20))
+    jolts, depth = np.zeros((3, len(distance))), log_uniform(rng, 1, 4)
+    rocking = np.stack([band_noise(rng, len(distance), 1, rng.uniform(1.5, 3.5)) for _ in range(3)])
+    jolts += (
+        rocking
+        * np.minimum(shaking, 1.5)
+        * patches
+        * texture
+        * depth
+        * rng.uniform(0.3, 1, (3, 1))
+        * [[0.4], [0.7], [1]]
+    )
+    for at in arrivals(rng, len(distance), log_uniform(rng, 0.03, 0.5)):
+        size = depth * log_uniform(rng, 0.5, 2.5) * min(shaking[at], 1) * (0.3 + 0.7 * patches[at])
+        for axis in jolts:
+            add_at(axis, at, (_ringing(rng) + 0.6 * _ringing(rng, (3, 10), (0.08, 0.25))) * size * rng.normal())
+    return 1 + rng.uniform(0.5, 2) * patches * texture, jolts
 
 
 def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
@@ -74,6 +96,9 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
     heave += speed * rate_of(slope)  # pressed down in a dip, and light over a crest
     knocks = _knocks(rng, speed)
+    if scenario.broken_road and waves.random() < scenario.broken_road:
+        harder, jolts = _broken_surface(waves, distance, shaking)
+        shaking, knocks, shimmy = shaking * harder, knocks + jolts, shimmy * harder**2
     sprung = gaussian_filter1d(np.stack([forward, left]), 0.1 * RATE)
     pitch = -slope - rng.uniform(0.002, 0.009) * sprung[0]  # nose down is positive
     pitch += (nod * log_uniform(rng, 0.5, 2) + knocks[1]) * 0.006

@@ -68,6 +68,7 @@ def as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
         earth_axes=scenario.earth_axes or 0.05,
         gaps_per_hour=3,
         wrong_tilt_axes=0.05,
+        broken_road=scenario.broken_road or 0.06 * ("town" in scenario.roads),
         speed_faults=scenario.speed_faults or 0.4,
         backs_out=scenario.backs_out or 0.06 * ("town" in scenario.roads),
     )

@@ -1,4 +1,4 @@
-# imunet/models/situation.safetensors, from simulation alone.
+# imunet/nn/frontend/weights/situation.safetensors, from simulation alone.
 seed_everything: 0
 model:
   output: runs/situation.safetensors
@@ -8,14 +8,15 @@ data:
   batch_size: 32
   scenarios:
     # Riding throughout
-    mixed: 12
-    swerving: 3
+    mixed: 10
+    swerving: 5
     winding: 2
     creeping: 1
     backing_out: 2
-    bumpy: 3
+    bumpy: 2
+    broken_road: 9
     idling: 1
-    grip_limit: 5
+    grip_limit: 6
     low_rate: 4
     springy_holder: 4
     pocket: 9

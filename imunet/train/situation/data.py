@@ -16,6 +16,7 @@ from imunet.nn.frontend.framing import FRAMES_PER_STEP, STEP_SECONDS, Framer
 from imunet.nn.memory import Memory
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.simulate.noise import choose
+from imunet.simulate.scenarios import LOW_RATES
 from imunet.train.data.simulated import as_people_log
 
 LOG_SECONDS, CROP_SECONDS = 120, 50
@@ -36,8 +37,15 @@ def simulated_rows(name: str, seed: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The signals (LOG_STEPS, len(DESCRIBED)) and situations (LOG_STEPS,) of one log, from a sensor with any fault."""
     rng = np.random.default_rng((*seed, 1))
     scenario = as_people_log(SCENARIOS[name], rng)
-    if rng.random() < 0.1:
+    # Noise and a gravity filter hide a turn's sideways force. Swivels are far rarer than such turns, and must stay so.
+    if scenario.swivels_per_hour and scenario.vehicle:
+        scenario = replace(scenario, poor_sensor=0.03, earth_axes=0, yaw_only=0.03)
+    elif rng.random() < 0.1:
         scenario = replace(scenario, poor_sensor=1, gaps_per_hour=20)
+    elif rng.random() < 0.08:
+        scenario = replace(scenario, earth_axes=1)
+    if scenario.broken_road == 1 and rng.random() < 0.4:  # jolts that alias look most like a hand
+        scenario = replace(scenario, rates=LOW_RATES)
     drive = simulate_drive(LOG_SECONDS + 1, seed, scenario)
     accel, gyro = drive.recording.accel, drive.recording.gyro
     if rng.random() < 0.3:
