@@ -29,7 +29,10 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--negate", default="", metavar="NAME,...", help="what has the wrong sign: accel, gyro, ax ... gz, or none"
     )
-    group.add_argument("--sensor", metavar="NAME", help="the device to read, where several share a file")
+    group.add_argument(
+        "--sensor", metavar="NAME", help="the device to read, where several share a file, or a ROS bag's topic"
+    )
+    group.add_argument("--gps", metavar="FILE", help="a table or GPX file with the log's positions or speed")
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
@@ -41,4 +44,4 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
             raise InputError(f"--columns takes pairs such as time=stamp,ax=2, not {pair!r}")
         columns[name.strip().lower()] = column.strip()
     units = {f"{quantity}_unit": getattr(args, f"{quantity}_unit") for quantity in _QUANTITIES}
-    return ReadOptions(columns, rate=args.rate, negate=args.negate.lower(), sensor=args.sensor, **units)
+    return ReadOptions(columns, rate=args.rate, negate=args.negate.lower(), sensor=args.sensor, gps=args.gps, **units)

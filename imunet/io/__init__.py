@@ -1,6 +1,6 @@
 """Logs and labels in, results out."""
 
-from imunet.io.find import find_labels, find_logs
+from imunet.io.find import find_gps, find_labels, find_logs
 from imunet.io.labels import Label, read_labels, write_labels
 from imunet.io.options import ReadOptions
 from imunet.io.read import read_log
@@ -12,6 +12,7 @@ __all__ = [
     "Label",
     "ReadOptions",
     "Recording",
+    "find_gps",
     "find_labels",
     "find_logs",
     "read_labels",

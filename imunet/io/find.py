@@ -8,14 +8,18 @@ from pathlib import Path
 from imunet.errors import InputError
 from imunet.io.labels import is_label_file
 from imunet.io.tables.files import DAMAGE, File, is_hidden, split_name
-from imunet.io.tables.layouts import is_logger_folder, quantities_in
+from imunet.io.tables.layouts import GPS_QUANTITIES, is_logger_folder, quantities_in
 
 _LABELS = "labels?|ground[ _-]?truth|annotations?"
 _COMPANION = re.compile(
-    rf"(.*[._ -])?({_LABELS})|.*\.(speed|gps)|states|events|summary|fleet|index|metadata|set"
+    rf"(.*[._ -])?({_LABELS})|.*\.(speed|gps)|states|events|signals|summary|fleet.*|index|metadata|set"
     r"|readme|licen[cs]e|notes?|requirements",
     re.IGNORECASE,
 )
+_MOTION_WORD = re.compile(r"imu|motion|inertial|sensors?|accel(erometer)?", re.IGNORECASE)
+_GPS_WORDS = [
+    spelling for word in ("gps", "gnss", "location", "position") for spelling in (word, word.upper(), word.title())
+]
 
 
 def log_name(path: Path) -> str:
@@ -42,7 +46,45 @@ def find_logs(paths: Iterable[str | Path]) -> list[Path]:
             logs.setdefault(log.resolve(), log)
     if given and not logs:
         raise InputError(f"no logs were found in {', '.join(map(str, given[:3]))}")
-    return list(logs.values())
+    paired = _paired_gps(list(logs.values()))
+    return [log for place, log in logs.items() if place not in paired]
+
+
+def find_gps(log_path: str | Path) -> Path | None:
+    """The GPS file beside a log: `town_gps.csv` for `town_imu.csv` or `town.csv`, `town.gpx`, or the like.
+
+    A plain `gps.csv` belongs to the only log in its folder. Names are tried, since listing a fleet's folder for each
+    of its logs would take long.
+    """
+    path = Path(log_path)
+    stem = split_name(path.name)[0]
+    suffixes = dict.fromkeys([path.name[len(stem) :], ".csv", ".gpx"])
+    patterns = [(stem[: word.start()], stem[word.end() :]) for word in _MOTION_WORD.finditer(stem)]
+    patterns += [pair for mark in "._- " for pair in ((stem + mark, ""), ("", mark + stem))]
+    names = [before + word + after + end for before, after in patterns for word in _GPS_WORDS for end in suffixes]
+    if found := _first_gps_file(path, [*names, f"{stem}.gpx"]):
+        return found
+    if found := _first_gps_file(path, [word + suffix for word in _GPS_WORDS for suffix in suffixes]):
+        others = (entry for entry in path.parent.iterdir() if entry.name not in (path.name, found.name))
+        return None if any(map(_may_be_log, others)) else found
+    return None
+
+
+def _first_gps_file(log: Path, names: list[str]) -> Path | None:
+    folder = f"{log.parent}{os.sep}"
+    paths = (log.parent / name for name in names if name != log.name and os.access(folder + name, os.F_OK))
+    return next(filter(_is_gps_file, paths), None)
+
+
+def _is_gps_file(path: Path) -> bool:
+    quantities = quantities_in(File.on_disk(path)) if path.is_file() else set()
+    return bool(quantities & GPS_QUANTITIES) and "accel" not in quantities
+
+
+def _paired_gps(logs: list[Path]) -> set[Path]:
+    """Those of `logs` that are the GPS file of another."""
+    folders = {log.parent for log in logs if any(word in log.name for word in _GPS_WORDS) or log.suffix == ".gpx"}
+    return {gps.resolve() for log in logs if log.parent in folders and log.is_file() and (gps := find_gps(log))}
 
 
 def _search(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -58,28 +100,36 @@ def _search(folder: Path, visited: set[Path]) -> Iterator[Path]:
         yield folder
         return
     for path in entries:
-        if is_hidden(path.name):
-            continue
-        if path.is_dir():
+        if path.is_dir() and not is_hidden(path.name):
             yield from _search(path, visited)
-        elif split_name(path.name)[1] and path.is_file() and not _is_companion(path):
+        elif _may_be_log(path):
             yield path
+
+
+def _may_be_log(path: Path) -> bool:
+    return not is_hidden(path.name) and bool(split_name(path.name)[1]) and path.is_file() and not _is_companion(path)
 
 
 def _is_companion(path: Path) -> bool:
     """Whether a file lies beside logs without being one."""
     file = File.on_disk(path)
     try:
-        if _COMPANION.fullmatch(file.stem) or file.suffix == ".json" or is_label_file(file):
-            return not quantities_in(file) & {"accel", "gyro", "bare"}
+        if _COMPANION.fullmatch(file.stem) or file.suffix in (".json", ".gpx") or is_label_file(file):
+            return not quantities_in(file) & {"accel", "bare"}
     except (*DAMAGE, InputError, OSError):
         pass
     return False
 
 
-def find_labels(log_path: str | Path) -> Path | None:
-    """A log's label file: `NAME.labels.csv` or the like beside it, or `labels.csv` or the like inside its folder."""
+def find_labels(log_path: str | Path, name: str | None = None) -> Path | None:
+    """A log's label file: `NAME.labels.csv` or the like beside it, or `labels.csv` or the like inside its folder.
+
+    With a `name`, only `NAME.<name>.csv` beside the log counts.
+    """
     path = Path(log_path)
+    usual = path.parent / f"{log_name(path)}.{name or 'labels'}.csv"
+    if usual.is_file() or name:
+        return usual if usual.is_file() else None
     places = [(path.parent, rf"{re.escape(log_name(path))}[._ -]({_LABELS})")]
     if path.is_dir():
         places.append((path, rf"({re.escape(log_name(path))}[._ -])?({_LABELS})"))
@@ -92,12 +142,5 @@ def find_labels(log_path: str | Path) -> Path | None:
             and (folder != path or is_label_file(File.on_disk(entry)))
         ]
         if found:
-            return min(
-                found,
-                key=lambda entry: (
-                    entry.name != f"{log_name(path)}.labels.csv",
-                    "label" not in entry.name.lower(),
-                    entry.name,
-                ),
-            )
+            return min(found, key=lambda entry: ("label" not in entry.name.lower(), entry.name))
     return None

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
+from imunet.io.decoding import decode_text
 from imunet.io.spreadsheet import FORMULA_STARTS, csv_text
 from imunet.io.tables.cells import NUMBER, decimal_mark
 from imunet.io.tables.files import DAMAGE, File
@@ -56,9 +57,7 @@ def read_labels(path: str | Path) -> list[Label]:
         if is_workbook(file):
             sheets = workbook_files(file)
             file = next(filter(is_label_file, sheets), sheets[0])
-        return _parse(file.read().decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        problem = "the text is not UTF-8; save it as CSV UTF-8"
+        return _parse(decode_text(file.read()))
     except OSError as error:
         problem = (error.strerror or str(error)).lower()
     except (InputError, csv.Error, *DAMAGE) as error:
@@ -75,7 +74,7 @@ def write_labels(path: str | Path, labels: Iterable[Label]) -> None:
 
 def is_label_file(file: File) -> bool:
     """Whether a text file has a label file's header."""
-    lines = file.head.decode("utf-8-sig", "replace").splitlines()[:20]
+    lines = file.text_head.decode("utf-8-sig", "replace").splitlines()[:20]
     found = find_header(lines, lambda cells: len(_columns(cells)))
     return found is not None and not _missing(_columns(split_line(lines[found[0]], found[1])))
 

@@ -14,6 +14,7 @@ _ACCEL = "acc|accel|accl|acce|accelerometer|accelerations?|acelerometro|acelerac
 _GYRO = "gyro?s?|gyroscope|gyrometer|giroscopio|gyroskop|angular(?:velocity|vel|rate|speed)|angvel|角速度|陀螺仪"
 _MAG = "mag|magn|magnet|magnetometer|magnetic(?:field)?|magfield|magnetometro|campomagnetico|磁场"
 _RAW = "uncal|uncalibrated"
+_TURN_AXES = {"roll": "x", "pitch": "y", "yaw": "z", "alpha": "x", "beta": "y", "gamma": "z"}  # the last, in browsers
 
 
 class Word(NamedTuple):
@@ -53,6 +54,7 @@ SENSOR_WORDS = [
 ]
 SCALAR_WORDS = [
     Word("time", "accelerometertimestamp(?:sincereboot)?"),
+    Word("time", "(?:motion|gyro)timestamp(?:sincereboot)?"),
     Word("time", "elapsedrealtime|uptime|(?:sensor|event|device)time(?:stamp)?"),
     Word("time", "(?:field)?(?:header)?stamp"),
     Word("time", "secondselapsed", "s"),
@@ -64,7 +66,7 @@ SCALAR_WORDS = [
     Word("time", ""),  # a unit alone, such as millis
     Word("fraction", "(?:field)?(?:header)?stamp(?:nanosec|nsecs?)", "ns"),
     Word("counter", "packet(?:counter|number)|sample(?:counter|number|index|no)?|counter|seq"),
-    Word("speed", "(?:gps|gnss|location|ground|vehicle)?(?:speed|velocity)|geschwindigkeit|gps地速|vf"),
+    Word("speed", "(?:gps|gnss|location|ground|vehicle)?(?:speed|velocity)(?:overground)?|geschwindigkeit|gps地速|vf"),
     Word("latitude", "(?:gps|gnss|location)?lat(?:itude)?(?:deg(?:rees)?)?|纬度"),
     Word("longitude", "(?:gps|gnss|location)?(?:lon|lng|long|longitude)(?:deg(?:rees)?)?|经度"),
     Word("device", "device(?:name|id)?|address|sensorid|设备名称"),
@@ -79,13 +81,13 @@ QUANTITIES = {
 }
 LOGGERS = {  # a column name that only this logger writes
     "Sensor Logger": "secondselapsed",
-    "phyphox": "(linear)?accelerationxms2",
     "Physics Toolbox": "gfx",
     "AndroSensor": "timesincestartinms",
+    "phyphox": "times\n(.*\n)*((linear)?acceleration)?xms2",
     "iOS SensorLog": "(accelerometer|motionuser)accelerationx.*",
     "WitMotion text": "anglexdeg|chiptime|片上时间|asxs",
     "EuRoC": "arssx.*",
-    "ROS CSV": "fieldlinearaccelerationx",
+    "ROS CSV": "fieldlinearaccelerationx|headerstampsecs?",
     "RaceBox": "gforcex",
     "x-io": "gyroscopexdegs",
     "Xsens": "sampletimefine",
@@ -93,8 +95,10 @@ LOGGERS = {  # a column name that only this logger writes
 EARTH_AXES = re.compile(r"(?<![a-z])(terra|earth|world|enu)(?![a-z])", re.IGNORECASE)
 
 _WORDS = [*SENSOR_WORDS, *SCALAR_WORDS]
+BY_MOTION = 2 * len(_WORDS)  # the rank of names such as yaw_rate
 _FILLER = re.compile(r"axis|raw|in|body|calibrated|cal")
 _DERIVED = re.compile(r"bias|drift|offset|std|var|cov|covariance|err|error|mean|min|max|abs|delta|diff|angle|jerk")
+_TURN_RATE = re.compile(f"rate|vel|velocity|speed|rotationrate|{_GYRO}")
 _BRACKETS = re.compile(r"[(\[{]([^)\]}]*)[)\]}]?")
 _ANY_UNIT = re.compile("|".join(spellings for units in UNITS.values() for _, spellings in units.values()))
 _LONGEST_NAME = 120
@@ -142,6 +146,8 @@ def _match(text: str, bracketed: str, penalty: int) -> Meaning | None:
         name, unit = text[:end], text[end:]
         if unit and not _ANY_UNIT.fullmatch(unit):
             continue
+        if found := _turn_rate(name, unit, bracketed):
+            return found._replace(rank=found.rank + penalty)
         readings = [(name, "")]
         readings += [
             (rest, axis) for rest, axis in ((name[:-1], name[-1:]), (name[1:], name[:1])) if axis in set("xyz")
@@ -158,6 +164,16 @@ def _match(text: str, bracketed: str, penalty: int) -> Meaning | None:
                     continue
                 if name or len(unit) > 1:
                     return Meaning(word.sensor, axis, known or word.unit, rank + penalty)
+    return None
+
+
+def _turn_rate(name: str, unit: str, bracketed: str) -> Meaning | None:
+    """A gyroscope's axis that is named after the motion about it. Any x, y or z is preferred."""
+    for word, axis in _TURN_AXES.items():
+        if word in name and _TURN_RATE.fullmatch(name.replace(word, "", 1)):
+            known = find_unit("gyro", unit or bracketed)
+            in_browser = word in ("alpha", "beta", "gamma") and name.startswith("rotationrate")
+            return Meaning("gyro", axis, known or ("deg/s" if in_browser else None), BY_MOTION)
     return None
 
 

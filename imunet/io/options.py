@@ -1,5 +1,6 @@
 """What a user can say about a log that the log does not say itself."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -22,7 +23,8 @@ class ReadOptions:
             Raw counts take a factor, as in `0.061deg/s`.
         rate: Samples a second, for a log with no usable time column.
         negate: The sensors (`accel`, `gyro`) or columns (`ay`, `gz`) whose sign is reversed in the file, or `none`.
-        sensor: The device to read, where several share a file.
+        sensor: The device to read, where several share a file, or the topics of a ROS bag, with commas between.
+        gps: A file with positions or speed for the log, in place of any that lies beside it.
     """
 
     columns: Mapping[str, str | int] = field(default_factory=dict)
@@ -33,8 +35,11 @@ class ReadOptions:
     rate: float | None = None
     negate: Sequence[str] = ()
     sensor: str | None = None
+    gps: str | None = None
 
     def __post_init__(self) -> None:
+        if self.gps is not None:
+            object.__setattr__(self, "gps", os.fspath(self.gps))
         if isinstance(self.negate, str):
             object.__setattr__(self, "negate", tuple(self.negate.replace(",", " ").split()))
         for option, given, known in (("columns", self.columns, PLAIN_COLUMNS), ("negate", self.negate, NEGATABLE)):

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-GRAVITY = 9.80665
-MAX_STEP_SECONDS = 0.5  # a longer time step is a gap
+from imunet.vocabulary import GRAVITY, MAX_STEP_SECONDS
+
+__all__ = ["GRAVITY", "MAX_STEP_SECONDS", "Recording"]
 
 
 @dataclass

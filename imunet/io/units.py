@@ -5,7 +5,7 @@ import unicodedata
 from math import pi
 
 from imunet.errors import InputError
-from imunet.io.recording import GRAVITY
+from imunet.vocabulary import GRAVITY
 
 # quantity: {unit: (size in the Recording's unit, spellings once all but letters and digits are gone)}
 UNITS: dict[str, dict[str, tuple[float, str]]] = {
@@ -18,11 +18,17 @@ UNITS: dict[str, dict[str, tuple[float, str]]] = {
     },
     "gyro": {
         "rad/s": (1.0, "rad(?:ians?)?(?:per|p)?(?:s|sec|second)?1?"),
-        "deg/s": (pi / 180, "deg(?:rees?)?(?:per|p)?(?:s|sec|second)?1?|dps|o?s|sec"),  # °/s leaves only "s"
+        "deg/s": (pi / 180, "deg(?:rees?)?(?:per|p)?(?:s|sec|second)?1?|dps|[ao]?s|sec"),  # °/s leaves "s"
         "mdeg/s": (pi / 180e3, "mdps|mdegs"),
         "mrad/s": (1e-3, "mrads"),
     },
-    "mag": {"uT": (1.0, "u?t|microt(?:esla)?"), "nT": (1e-3, "nt"), "gauss": (100.0, "g|gauss"), "mG": (0.1, "mg")},
+    "mag": {
+        "uT": (1.0, "u?t|microt(?:esla)?"),  # µ is often lost
+        "nT": (1e-3, "nt"),
+        "gauss": (100.0, "g|gauss"),
+        "mG": (0.1, "mg"),
+        "T": (1e6, "tesla"),
+    },
     "speed": {
         "m/s": (1.0, "m(?:per|p)?s(?:ec)?1?"),
         "km/h": (1 / 3.6, "km(?:p?hr?)?|kph"),

@@ -8,7 +8,6 @@ import pyarrow.csv
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
 from imunet.io.recording import Recording
-from imunet.io.tables.cells import to_arrow
 
 
 def write_log(path: str | Path, recording: Recording) -> None:
@@ -22,7 +21,7 @@ def write_log(path: str | Path, recording: Recording) -> None:
             columns |= {prefix + axis: values[:, index] for index, axis in enumerate("xyz")}
     if recording.speed is not None:
         columns["speed"] = recording.speed
-    table = pa.Table.from_arrays([to_arrow(values) for values in columns.values()], names=list(columns))
+    table = pa.table(columns)
     with atomic_path(path) as temporary:
         if path.suffix.lower() == ".parquet":
             from pyarrow import parquet

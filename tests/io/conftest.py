@@ -50,6 +50,13 @@ def _make_drive(seconds=70, rate=20, seed=0, road="town", noise=1.0):
     phase = rng.uniform(0, 6)
     if road == "town":
         speed, yaw = 9 + 4 * np.sin(time / 3 + phase), 0.4 * np.sin(time / 4.3 + 1) ** 5
+    elif road == "errand":  # never repeats itself
+        speed, yaw = (
+            np.interp(time, np.arange(0, seconds + 4, 4), rng.normal(size=len(time[:: 4 * rate]) + 1)) for _ in "vw"
+        )
+        speed, yaw = 10 + 2 * speed, 0.15 * yaw
+    elif road == "two turns":
+        speed, yaw = 8 + 0 * time, 0.3 * (abs(time - 15) < 2.5) - 0.3 * (abs(time - 40) < 2.5)
     elif road == "motorway":
         speed, yaw = 30 + np.sin(time / 9 + phase), 0.025 * np.sin(time / 7 + phase)
     else:

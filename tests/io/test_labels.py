@@ -58,7 +58,6 @@ def test_names_survive_writing_and_stay_text(tmp_path):
         ("start,end,label\n1,5,2,5,brake\n", "row 2: 5 fields under 3"),
         ('start,end,label\n1,2,"brake\n3,4,brake\n', "quote"),
         ("start,end,label,severity\n1,2,brake,wild\n", "row 2: the severity is 'wild'"),
-        ("start,end,label\n1,2,Süd\n".encode("latin-1"), "not UTF-8"),
     ],
 )
 def test_errors_name_the_file_and_row(save, content, message):
@@ -93,3 +92,14 @@ def test_labels_inside_a_loggers_folder(save):
     save("", "trip/Annotation.csv")
     labels = save(SAVINGS[0], "trip/groundTruth.csv")
     assert find_labels(labels.parent) == labels
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_any_usual_encoding(save, encoding):
+    path = save("start\tend\tlabel\r\n1\t2\tSüd – 5 €\r\n".encode(encoding))
+    assert [label.label for label in read_labels(path)] == ["Süd – 5 €"]
+
+
+def test_a_named_label_file_is_the_only_one_that_counts(save):
+    log, labels, states = (save("", name) for name in ("a.csv", "a.labels.csv", "a.states.csv"))
+    assert [find_labels(log, name) for name in (None, "states", "events")] == [labels, states, None]

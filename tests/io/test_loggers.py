@@ -103,9 +103,30 @@ TABLES = {
         .replace(",", "\t")
         .replace(".", ",")
     ),
-    "table, ROS 2": lambda d: d.text(
+    "ROS CSV, version 2": lambda d: d.text(
         f"header.stamp.sec,header.stamp.nanosec,{xyz('angular_velocity.{}')},{xyz('linear_acceleration.{}')}",
         *(nanos(d) // 10**9, nanos(d) % 10**9, d.gyro, d.accel),
+    ),
+    "table, rates by name": lambda d: d.text(
+        "t,accx,accy,accz,yawrate,pitchrate,rollrate", d.time, d.accel, d.gyro[:, ::-1]
+    ),
+    "table, with a car's own yaw rate": lambda d: d.text(
+        f"t,yaw_rate,{xyz('imu_acc_{}')},{xyz('imu_gyro_{}')}", d.time, d.speed, d.accel, d.gyro
+    ),
+    "table, from a browser": lambda d: d.text(
+        f"timeStamp,{xyz('acceleration.{}')},{xyz('accelerationIncludingGravity.{}')},"
+        + xyz("rotationRate.{}", axes=("alpha", "beta", "gamma")),
+        *(d.time * 1000, linear(d), d.accel, np.degrees(d.gyro)),
+    ),
+    "iOS SensorLog, motion alone": lambda d: d.text(
+        f"motionTimestamp_sinceReboot(s),motionYaw(rad),{xyz('motionRotationRate{}(rad/s)')},"
+        f"{xyz('motionUserAcceleration{}(G)')},{xyz('motionGravity{}(G)')}",
+        *(d.time + 2e5, d.speed, d.gyro, -linear(d) / G, (linear(d) - d.accel) / G),
+    ),
+    "AndroSensor, with linear acceleration": lambda d: d.text(
+        f"{xyz('ACCELEROMETER {} (m/s²)')},{xyz('LINEAR ACCELERATION {} (m/s²)')},"
+        f"{xyz('GYROSCOPE {} (rad/s)', axes=('Roll', 'Pitch', 'Yaw'))},Time since start in ms ",
+        *(d.accel, linear(d), d.gyro, d.time * 1000),
     ),
     "table, home-made": lambda d: d.text(
         f"millis,{xyz('{}-axis gyro [dps]')},{xyz('mpu6050_acc_{}_mg')},{xyz('bias_acc_{}')}",
@@ -119,6 +140,7 @@ def test_tables(drive, save, logger):
     recording = read_log(save(TABLES[logger](drive)))
     drive.check(recording)
     assert recording.source["format"] == logger.partition(",")[0]
+    assert (recording.source["left_right"] == "unverified") == logger.startswith("table")
 
 
 @pytest.fixture(params=["folder", "zip"])
@@ -163,6 +185,15 @@ def test_sensor_logger(drive, bundle, sign, metadata):
     recording = read_log(bundle(sensor_logger(drive, sign, metadata)))
     drive.check(recording)
     assert recording.name == "trip"
+
+
+@pytest.mark.parametrize("name", ["WristMotion", "Headphone"])
+def test_sensor_logger_with_a_watch_or_headphones(drive, bundle, name):
+    header = f"time,seconds_elapsed,{xyz('rotationRate{}')},{xyz('gravity{}')},{xyz('acceleration{}')}"
+    worn = drive.text(header, nanos(drive), drive.time, -drive.gyro, drive.accel[::-1] / G, drive.gyro)
+    recording = read_log(bundle(sensor_logger(drive, -1, "version,platform\n3,ios") | {f"{name}.csv": worn}))
+    drive.check(recording)
+    assert name in recording.notes[0]
 
 
 def test_sensor_logger_without_metadata_asks_for_the_sign(drive, bundle):

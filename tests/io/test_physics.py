@@ -33,8 +33,8 @@ def test_right_logs_pass_unchanged(make_drive, road, noise):
             )
         drive.accel, drive.gyro = drive.accel @ rotation(seed), drive.gyro @ rotation(seed) + np.radians([2, -2, 2])
         for extra in ((), GPS[:1], GPS):
-            recording = require_motion(read_log(drive.columns(*extra)))
-            drive.check(recording, within=2e-6)
+            recording = read_log(drive.columns(*extra))
+            drive.check(require_motion(recording), within=2e-6)
             assert recording.notes == []
 
 
@@ -162,6 +162,19 @@ def test_lateral_and_longitudinal_columns_are_no_positions(drive):
     recording = read_log(drive.columns("speed", lat=drive.accel[:, 1], long=drive.accel[:, 0]))
     assert recording.positions is None
     np.testing.assert_allclose(recording.speed, drive.speed, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "size"), [("mag_{}", 1), ("mag_{}", 100), ("mag_{}", 1e6), ("mag_{} (mG)", 0.1)])
+def test_the_earths_field_settles_the_magnetometer(drive, name, size):
+    field = drive.accel * 4.5
+    columns = {name.format(axis): values / size for axis, values in zip("xyz", field.T, strict=True)}
+    np.testing.assert_allclose(read_log(drive.columns(**columns)).mag, field, rtol=1e-5)
+
+
+def test_all_that_a_log_lacks_is_named(make_drive):
+    drive = make_drive(rate=2.5)
+    with pytest.raises(InputError, match=r"2.5 Hz, is too low.*leaves gravity out"):
+        require_motion(read_log(drive.columns(az=drive.accel[:, 2] - G)))
 
 
 def test_simulated_drives_pass_unchanged():

@@ -32,6 +32,8 @@ def each_number(change):
 SAVINGS = {
     "as is": str,
     "windows": lambda content: "\ufeff" + content.replace("\n", "\r\n"),
+    "excel's unicode text": lambda content: content.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "windows-1252": lambda content: under_header("s,m/s²,m/s²,m/s²,rad/s,rad/s,rad/s")(content).encode("cp1252"),
     "old mac": lambda content: content.replace("\n", "\r"),
     "no last line end": str.rstrip,
     "semicolons": lambda content: content.replace(",", ";"),
@@ -177,9 +179,13 @@ FAULTS = {
     "may be ax; choose with --columns": each_line(lambda line: f"{line},{line.split(',')[1]}"),
     "14 fields under 7 column names": lambda content: content.replace(".", ","),
     r"are not numbers, such as '\(": lambda content: re.sub(r"-([\d.]+)", r"(\1)", content),
-    "UTF-16": lambda content: content.encode("utf-16"),
-    "no table of numbers": lambda content: bytes(range(256)) * 20,
-    "damaged": lambda content: b"PAR1" + content.encode(),
+    "no table of numbers": lambda content: "Notes on the drive\n" * 20,
+    "a binary file, in no format": lambda content: b"time,ax,ay\n" + bytes(range(256)) * 20,
+    r"a binary file \(png\)": lambda content: b"\x89PNG\r\n\x1a\n" + bytes(range(256)),
+    "Parquet file is cut short": lambda content: b"PAR1" + content.encode(),
+    "archive is cut short": lambda content: b"PK\3\4" + gzip.compress(content.encode()),
+    "compressed file is cut short, and only": lambda content: gzip.compress(content.encode())[:700],
+    "compressed file is cut short, and in": lambda content: bz2.compress(content.encode())[:700],
     "1 Hz.* too low": lambda content: "\n".join(content.splitlines()[:1] + content.splitlines()[1::20]),
     "rate, 2.5 Hz, is too low": lambda content: "\n".join(content.splitlines()[:1] + content.splitlines()[1::8]),
     "too short": lambda content: "\n".join(content.splitlines()[:2]),
@@ -237,14 +243,14 @@ def test_threads_read_at_once(make_drive, save):
             drive.check(recording)
 
 
-def test_plain_logs_import_nothing_slow(drive, save):
+def test_plain_logs_import_nothing_slow(drive, save, tmp_path):
+    write_log(tmp_path / "drive.parquet", read_log(save(drive.text())))
     code = """
 import sys
-from imunet.io import find_logs, read_log, require_motion, write_log
-recording = require_motion(read_log(*find_logs([sys.argv[1]])), "flu")
-write_log(sys.argv[1] + ".parquet", recording)
-read_log(sys.argv[1] + ".parquet")
-print({"torch", "pandas", "scipy", "numba", "pyarrow.compute"} & set(sys.modules))
+from imunet.io import find_logs, read_log, require_motion
+for log in find_logs([sys.argv[1]]):
+    require_motion(read_log(log), "flu")
+print({"torch", "pandas", "scipy", "numba", "pyarrow.compute", "rosbags"} & set(sys.modules))
 """
-    run = subprocess.run([sys.executable, "-c", code, save(drive.text())], capture_output=True, text=True, check=True)
+    run = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=True)
     assert run.stdout.strip() == "set()"

@@ -50,7 +50,7 @@ def test_samples(shared, name):
         with pytest.raises(InputError, match=refusal):
             require_motion(recording)
     else:
-        assert require_motion(recording) is recording
+        assert require_motion(recording).accel is recording.accel
 
 
 @pytest.mark.parametrize(
@@ -78,12 +78,14 @@ def test_a_set_clock_and_lost_bytes(shared):
 @pytest.mark.parametrize(
     ("name", "turns"),
     [
-        ("witmotion_bin61/WIT38_car.TXT", [(3, 13, -80), (18, 28, -85), (33, 47, 100)]),
-        ("sensor_logger/android_car.zip", [(0, 26, -117)]),
+        ("formats/witmotion_bin61/WIT38_car.TXT", [(3, 13, -80), (18, 28, -85), (33, 47, 100)]),
+        ("formats/sensor_logger/android_car.zip", [(0, 26, -117)]),
+        ("cases/bus_apple_sign.csv", [(143, 151, 90), (197, 204, -70)]),
+        ("cases/ros1_circle.bag", [(0, 19, 157)]),
     ],
 )
 def test_known_turns(shared, name, turns):
-    recording = read_log(shared / "formats" / name)
+    recording = read_log(shared / name)
     up = recording.accel.mean(axis=0) / np.linalg.norm(recording.accel.mean(axis=0))
     for start, end, degrees in turns:
         rows = (recording.time >= start) & (recording.time < end)
@@ -105,6 +107,28 @@ def test_real_drives_pass_unchanged_and_are_found_in_other_units(shared):
                 np.c_[other.time, other.accel, other.gyro], np.c_[recording.time, table[:, 1:]], atol=1e-4
             )
         assert read_labels(find_labels(log))
+
+
+@pytest.mark.parametrize(
+    ("name", "rates", "units"),
+    [
+        ("roll_rate_dps.csv", [103, 103], ["g", "deg/s"]),
+        ("ros_dates.csv", [40, 40], ["m/s2", "rad/s"]),
+        ("ros1_circle.bag", [40, 40], ["m/s2", "rad/s"]),
+        ("gyro_5hz.csv", [57, 5], ["m/s2", "rad/s"]),
+    ],
+)
+def test_ordinary_files(shared, name, rates, units):
+    sensors = require_motion(read_log(shared / "cases" / name)).source["sensors"]
+    assert [sensors[role]["rate_hz"] for role in ("accel", "gyro")] == pytest.approx(rates, rel=0.05)
+    assert [sensors[role]["unit"] for role in ("accel", "gyro")] == units
+
+
+def test_phyphox_pauses_without_its_metadata(shared):
+    time = read_log(shared / "cases/phyphox_pauses.zip").time
+    gaps = np.flatnonzero(np.diff(time) > 0.5)
+    pauses = np.array([19.2, 128.0, 153.2, 170.9])
+    assert ((time[gaps] < pauses) & (pauses < time[gaps + 1])).all()
 
 
 def test_ferreiras_labels(shared):

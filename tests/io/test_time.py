@@ -131,8 +131,8 @@ def test_a_wild_stamp_costs_one_sample(drive, row, wild):
 def test_gaps_and_jitter_are_kept(make_drive):
     drive = make_drive(rate=8)
     drive.time += np.random.default_rng(0).uniform(0, 0.06, len(drive.time)) + 7200 * (drive.time > 30)
-    recording = require_motion(read_log(drive.columns()))
-    drive.check(recording, seconds=1e-9)
+    recording = read_log(drive.columns())
+    drive.check(require_motion(recording), seconds=1e-9)
     assert recording.notes == []
 
 

@@ -8,21 +8,28 @@ from imunet.errors import InputError
 from imunet.io.limits import MAX_SPAN_SECONDS
 from imunet.io.names import EARTH_AXES, logger_of
 from imunet.io.options import AXES, ReadOptions
-from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
-from imunet.io.signals import calendar, physics
+from imunet.io.recording import Recording
+from imunet.io.signals import calendar, gps, physics, signs
+from imunet.io.signals.axes import gyro_order
 from imunet.io.signals.clock import usual_step
 from imunet.io.signals.columns import select
 from imunet.io.signals.driving import DrivingSeconds
-from imunet.io.signals.merge import frozen_rows, join, keep_rows, resample, update_rate
+from imunet.io.signals.dropping import cut_hidden_pauses, drop_false_readings
+from imunet.io.signals.merge import join, resample, update_rate
 from imunet.io.signals.physics import Scale
 from imunet.io.signals.readings import Readings, SheetReader
 from imunet.io.tables.layouts import LogSheets
 from imunet.io.units import letters, unit_size
+from imunet.vocabulary import GRAVITY, MAX_STEP_SECONDS
 
-_TITLES = {"accel": "Acceleration", "gravity": "Gravity", "gyro": "The gyroscope", "speed": "Speed"}
-_LARGEST = {"accel": 400 * GRAVITY, "gyro": 70.0}  # beyond any sensor, so a placeholder or a damaged cell
+_TITLES = {
+    "accel": "Acceleration",
+    "gravity": "Gravity",
+    "gyro": "The gyroscope",
+    "speed": "Speed",
+    "mag": "The magnetometer",
+}
 _LONGEST_SPEED_STEP = 3.0
-_FASTEST_DEGREES = 0.003  # of latitude in a second; faster, and "lat" and "long" are accelerations
 
 
 def assemble(name: str, layout: LogSheets, options: ReadOptions) -> Recording:
@@ -44,7 +51,7 @@ def _with_opening_gap(recording: Recording) -> Recording:
 class _Assembly:
     def __init__(self, layout: LogSheets, options: ReadOptions) -> None:
         self.layout, self.options = layout, options
-        self.notes: list[str] = []
+        self.notes = list(layout.notes)
         self.reader = SheetReader(select(layout.sheets, options), options, self.notes)
         self.readings = self.reader.read()
         if "accel" not in self.readings:
@@ -52,6 +59,8 @@ class _Assembly:
         channel = self.readings["accel"].channel
         self.is_plain = list(map(letters, channel.names)) == list(AXES["accel"])
         self.logger = layout.logger or logger_of(channel.sheet.header)
+        is_known = self.logger or channel.sheet.format in ("WitMotion binary", "GnssLogger")
+        self.left_right = "option" if options.negate else "logger" if is_known else "unverified"
         self.sensors = {role: self._describe(role, sensor) for role, sensor in self.readings.items()}
 
     def recording(self, name: str) -> Recording:
@@ -62,7 +71,14 @@ class _Assembly:
         if gyro:
             join(accel, gyro, self.notes)
             driving = self._convert_gyro(gyro, has_gravity, is_counts)
-        if self._drop_false_readings(has_gravity) and gyro and driving:
+        if drop_false_readings(self.readings, has_gravity, self.notes) and gyro and driving:
+            driving = DrivingSeconds(accel.time, accel.values, gyro.values)
+        self._align_gps(driving)
+        positions = self._positions()
+        is_cut = positions is not None and cut_hidden_pauses(
+            self.readings, positions, self.logger == "phyphox", self.notes
+        )
+        if is_cut and gyro and driving:
             driving = DrivingSeconds(accel.time, accel.values, gyro.values)
         # Labels count from the top of the log, so a long start with no whole sample stays in it, as a gap.
         is_late = accel.time[0] - self.reader.start > MAX_STEP_SECONDS
@@ -72,7 +88,6 @@ class _Assembly:
                 f"it spans {span / 86400:.3g} days, over the limit of {MAX_SPAN_SECONDS / 86400:g}; "
                 "split it, or pass --time-unit if time is in another unit"
             )
-        positions = self._positions()
         speed = self._raw_speed()
         if gyro and driving:
             self._check_gyro_range(gyro, driving, speed, positions)
@@ -85,6 +100,7 @@ class _Assembly:
             gyro and gyro.channel.sheet is not accel.channel.sheet and EARTH_AXES.search(accel.channel.sheet.name)
         )
         mag = self._mag()
+        zero = next((sensor.zero for sensor in self.readings.values() if sensor.zero), None)
         time = accel.time
         time -= start
         recording = Recording(
@@ -101,10 +117,10 @@ class _Assembly:
                 "format": self._format(),
                 "time": self.reader.time_source,
                 "sensors": self.sensors,
-                "signs_given": bool(self.options.negate),
+                "left_right": self.left_right,
             },
             list(dict.fromkeys(self.notes)),
-            calendar.plausible(calendar.later(accel.zero, start)),
+            calendar.plausible(calendar.later(zero, start)),
         )
         return _with_opening_gap(recording) if is_late else recording
 
@@ -176,6 +192,12 @@ class _Assembly:
             some = np.clip(gyro.values[:: 1 + len(accel) // 20_000].astype(np.float64), -100, 100)
             accel = accel + np.float32(GRAVITY * np.linalg.eigh(some.T @ some)[1][:, -1])
         driving = DrivingSeconds(gyro.time, accel, gyro.values)
+        is_named = self.options.columns.keys() & set(AXES["gyro"])
+        if has_gravity and not is_named and (order := gyro_order(driving)):
+            gyro.values = gyro.values[:, order].copy()
+            names = self.sensors["gyro"]["columns"] = [gyro.channel.names[index] for index in order]
+            self.notes.append(f"The gyroscope's axes are in another order, going by the turns: {', '.join(names)}.")
+            driving = DrivingSeconds(gyro.time, accel, gyro.values)
         is_counts = is_counts and bool((gyro.values[:1000] % 1 == 0).all())
         scale = self._given("gyro") or physics.gyro_scale(driving, declared, is_counts)
         self._scale("gyro", gyro.values, scale)
@@ -212,53 +234,30 @@ class _Assembly:
     def _check_signs(self, driving: DrivingSeconds, speed: np.ndarray | None, positions: np.ndarray | None) -> None:
         if self.options.negate:
             return
-        wrong = physics.reversed_sensors(driving, speed, positions)
+        wrong = signs.reversed_sensors(driving, speed, positions)
         if wrong is None and self.layout.platform == "unknown":
             raise InputError(
                 "without Sensor Logger's Metadata.csv the accelerometer's sign is unknown; "
                 "pass --negate accel for an iPhone, or --negate none for Android"
             )
+        if wrong is not None:
+            self.left_right = "positions"
         for role in sorted(wrong or ()):
             self.readings[role].values *= -1
-            self.notes.append(f"{_TITLES[role]} was negated, so that turns and speed agree with the positions.")
+            self.notes.append(f"{_TITLES[role]} was negated, so that the turns agree with the positions.")
 
-    def _drop_false_readings(self, has_gravity: bool) -> bool:
-        """Leave out placeholders and stuck values. Says whether there were any."""
-        motion = {role: self.readings[role] for role in _LARGEST if role in self.readings}
-        accel = motion["accel"]
-        false = np.zeros(len(accel.time), bool)
-        for role, sensor in motion.items():
-            if max(sensor.values.max(), -sensor.values.min()) > _LARGEST[role]:
-                for column in sensor.values.T:
-                    false |= np.abs(column) > _LARGEST[role]
-        if has_gravity:
-            zeros = np.flatnonzero(accel.values[:, 2] == 0)
-            false[zeros[~accel.values[zeros].any(axis=1)]] = True
-        if false.any():
-            self.notes.append(
-                f"Left out {false.sum():,} samples that no sensor can give: all zero, or beyond any range."
-            )
-        if "gyro" in motion and (frozen := frozen_rows(accel.time, accel.values, motion["gyro"].values)).any():
-            self.notes.append(f"Left out {frozen.sum():,} samples in which both sensors were stuck on one value.")
-            false |= frozen
-        if false.all():
-            raise InputError("every sample is beyond any sensor's range; check --accel-unit and --gyro-unit")
-        if false.any():
-            keep_rows([sensor for sensor in self.readings.values() if sensor.time is accel.time], ~false)
-        return bool(false.any())
+    def _align_gps(self, driving: DrivingSeconds | None) -> None:
+        given = any(sensor.channel.sheet.is_gps for sensor in self.readings.values())
+        gps.align(self.readings, driving, self.logger is not None and not given, self.notes)
+        self.sensors = {role: facts for role, facts in self.sensors.items() if role in self.readings}
 
     def _positions(self) -> np.ndarray | None:
         if sensor := self.readings.get("position"):
-            latitude, longitude = sensor.values.T
-            is_new = np.r_[True, (latitude[1:] != latitude[:-1]) | (longitude[1:] != longitude[:-1])]
-            is_fix = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 180) & ((latitude != 0) | (longitude != 0))
-            time = self.readings["accel"].time
-            rows = np.flatnonzero(is_new & is_fix & (sensor.time > time[0] - 2) & (sensor.time < time[-1] + 2))
-            positions = np.column_stack([sensor.time[rows], sensor.values[rows]])
-            steps = np.abs(np.diff(positions[:: 1 + len(rows) // 1000], axis=0))
-            if len(rows) == 1 or (len(rows) and np.median(steps[:, 1] / steps[:, 0]) <= _FASTEST_DEGREES):
-                return positions
+            time, found = self.readings["accel"].time, gps.fixes(sensor)
+            if found is not None and (near := (found[:, 0] > time[0] - 2) & (found[:, 0] < time[-1] + 2)).any():
+                return found[near]
             del self.sensors["position"]
+            self.notes.append(f"Left out {', '.join(sensor.channel.names)}: they hold no position during the log.")
         return None
 
     def _raw_speed(self) -> np.ndarray | None:
@@ -272,6 +271,8 @@ class _Assembly:
             sensor.keep(~np.isnan(values))
         speed = resample(sensor, time, _LONGEST_SPEED_STEP)[:, 0]
         if np.isnan(speed).all():
+            if not np.isnan(values).all():
+                self.notes.append("Speed was left out, since it has no run of readings during the log.")
             del self.sensors["speed"]
             return None
         return speed
@@ -301,6 +302,6 @@ class _Assembly:
 
     def _mag(self) -> np.ndarray | None:
         if sensor := self.readings.get("mag"):
-            self._scale("mag", sensor.values, physics.known_scale("mag", sensor.channel.unit or "uT"))
+            self._scale("mag", sensor.values, physics.mag_scale(sensor.values, sensor.channel.unit))
             return resample(sensor, self.readings["accel"].time)
         return None

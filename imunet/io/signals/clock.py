@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io.recording import MAX_STEP_SECONDS
+from imunet.io.signals import arrival
 from imunet.io.units import UNITS
+from imunet.vocabulary import MAX_STEP_SECONDS
 
 _SIZES = {unit: UNITS["time"][unit][0] for unit in ("s", "ms", "us", "ns")}
 _FASTEST_STEP, _FAST_STEP, _SLOW_STEP, _SLOWEST_STEP = 1.2e-4, 2.2e-3, 0.45, 2.2  # s
@@ -44,14 +45,31 @@ def unix_unit(level: float) -> tuple[str, float] | None:
     return next(((unit, size) for unit, size in _SIZES.items() if 9e8 < level * size < 2.5e9), None)
 
 
-def find_time_unit(stamps: np.ndarray, declared: str | None, is_smooth: bool) -> tuple[str, float]:
-    """The unit of a numeric time column, and its size in seconds.
+def find_slow_time_unit(stamps: np.ndarray, likely: tuple[str, float]) -> tuple[str, float]:
+    """The unit of a GPS's or magnetometer's numeric time, and its size. `likely` is the motion's."""
+    some = np.sort(stamps[np.isfinite(stamps)][:_MOST_SAMPLED])
+    step = usual_step(some)
+    if not step > 0:
+        return likely
+    units = [likely, *filter(None, [unix_unit(float(np.median(some)))]), *_SIZES.items()]
+    return next((unit for unit in units if _FAST_STEP <= step * unit[1] < 30), likely)
 
-    Motion sensors run at 2 to 450 Hz, which leaves one unit at most. `is_smooth` says that neighbouring samples
-    are alike, as they would not be seconds apart.
+
+def _is_smooth(values: np.ndarray) -> bool:
+    """Whether neighbouring rows differ much less than any two rows do, as they would not if seconds apart."""
+    some = np.nan_to_num(values[:_MOST_SAMPLED].astype(np.float64))
+    return len(some) > 10 and bool((np.diff(some, axis=0).var(axis=0) < 0.6 * some.var(axis=0)).any())
+
+
+def find_time_unit(stamps: np.ndarray, declared: str | None, motion: np.ndarray) -> tuple[str, float]:
+    """The unit of the numeric time of (N, C) `motion`, and its size in seconds.
+
+    Motion sensors run at 2 to 450 Hz, which leaves one unit at most.
     """
-    some = stamps[np.isfinite(stamps)][: 10 * _MOST_SAMPLED]
-    step = usual_step(np.sort(some))
+    rows = np.flatnonzero(np.isfinite(stamps[: 10 * _MOST_SAMPLED]))
+    some, is_smooth = np.sort(stamps[rows]), _is_smooth(motion)
+    is_batched = arrival.is_batched(some, motion[rows], list(_SIZES.values()))
+    step = arrival.steady_step(some) if is_batched else usual_step(some)
     if not step > 0:
         return "s", 1.0
     level = abs(float(np.median(some)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from imunet.errors import InputError
-from imunet.io.names import QUANTITIES, Meaning, meaning, sensor_in_name
+from imunet.io.names import BY_MOTION, QUANTITIES, Meaning, meaning, sensor_in_name
 from imunet.io.options import AXES, ReadOptions
 from imunet.io.tables.cells import BLANKS, NUMBER
 from imunet.io.tables.sheet import Sheet
@@ -16,6 +16,7 @@ from imunet.io.units import find_unit, letters
 
 _NAMED = -1  # the rank of a column that the user has named
 _PLAIN = {name: (sensor, name[1]) for sensor, names in AXES.items() for name in names}
+_AHEAD = 1000  # ranks
 _MOST_KINDS = 64
 
 
@@ -48,13 +49,14 @@ class Selection(NamedTuple):
 def select(sheets: list[Sheet], options: ReadOptions) -> Selection:
     """Choose among all that a log holds. Acceleration with gravity is preferred, and calibrated values to raw ones."""
     headers = [name for sheet in sheets for name in sheet.header]
+    own = [sheet for sheet in sheets if not sheet.is_gps]
     for role, name in options.columns.items():
         if name != "" and not any(_named_index(sheet, name) is not None for sheet in sheets):
             raise InputError(f"--columns names {name!r} for {role}, but the columns are {_listed(headers)}")
-    if sheets and not any(sheet.head for sheet in sheets):
+    if own and not any(sheet.head for sheet in own):
         raise InputError("there are column names, but no samples")
     parts = [part for sheet in sheets if sheet.head for part in _split(sheet, options)]
-    seen = [channel for sheet in parts for channel in _channels(sheet, options)]
+    seen = [channel for sheet in parts for channel in (_gps_channels if sheet.is_gps else _channels)(sheet, options)]
 
     def best(*sensors: str) -> Channel | None:
         for sensor in sensors:
@@ -73,6 +75,11 @@ def select(sheets: list[Sheet], options: ReadOptions) -> Selection:
     if accel is None:
         if not headers:
             raise InputError("no table of sensor values was found in it")
+        if best("position") and not best("gyro") and not any(channel.sheet.is_gps for channel in seen):
+            raise InputError(
+                "it has positions but no accelerometer columns; give a GPS file with its motion log as --gps FILE, "
+                "or name the columns with --columns"
+            )
         raise InputError(
             f"no accelerometer columns (ax, ay, az) among {_listed(headers)}; "
             "name them with --columns, as in time=1,ax=2,ay=3,az=4,gx=5,gy=6,gz=7"
@@ -88,11 +95,13 @@ def select(sheets: list[Sheet], options: ReadOptions) -> Selection:
     return Selection({role: channel for role, channel in chosen.items() if channel}, seen)
 
 
-def choose_clock(clocks: list[Channel], preferred: str | None = None) -> Channel | None:
+def choose_clock(clocks: list[Channel], preferred: str | None = None, has_fraction: bool = False) -> Channel | None:
     """The best time column that moves and is not coarse, or the one called `preferred`, so that files agree."""
     for clock in clocks:
         if clock.rank == _NAMED or letters(clock.names[0]) == preferred:
             return clock
+    if has_fraction and clocks and clocks[0].unit == "s" and set(clocks[0].sheet.cells(clocks[0].indices[0])) != {"0"}:
+        return clocks[0]  # whole seconds, with the rest in another column
     distinct = [
         len({cell for cell in clock.sheet.cells(clock.indices[0]) if NUMBER.match(cell) or match_stamp(cell)})
         for clock in clocks
@@ -133,7 +142,7 @@ def _split(sheet: Sheet, options: ReadOptions) -> list[Sheet]:
     """One device's rows, and one sheet for each sensor where a column says which sensor a row is from."""
     found = _meanings(sheet, options)
     columns = {item.sensor: index for index, item in reversed(found.items())}
-    if "device" in columns and any(item.axis for item in found.values()):
+    if "device" in columns and not sheet.is_gps and any(item.axis for item in found.values()):
         cells = sheet.cells(columns["device"])
         devices = sorted(name for name in set(cells) - {""} if cells.count(name) > 2)
         if options.sensor is not None:
@@ -156,6 +165,15 @@ def _distinct(sheet: Sheet, index: int) -> list[str]:
     return list(values)[:_MOST_KINDS]
 
 
+def _gps_channels(sheet: Sheet, options: ReadOptions) -> list[Channel]:
+    """What a GPS file adds to a log. Its positions and speed come before the log's own."""
+    named = {role: name for role, name in options.columns.items() if role in ("speed", "latitude", "longitude")}
+    channels = _channels(sheet, ReadOptions(named))
+    return [c for c in channels if c.sensor in ("time", "fraction")] + [
+        replace(c, rank=c.rank - _AHEAD) for c in channels if c.sensor in ("position", "speed")
+    ]
+
+
 def _channels(sheet: Sheet, options: ReadOptions) -> list[Channel]:
     channels = []
     axes: dict[str, dict[str, list[tuple[int, Meaning]]]] = defaultdict(lambda: defaultdict(list))
@@ -170,9 +188,10 @@ def _channels(sheet: Sheet, options: ReadOptions) -> list[Channel]:
             channels.append(Channel(sheet, item.sensor, [index], item.unit, item.rank))
     for sensor, columns in axes.items():
         wanted = ("latitude", "longitude") if sensor == "position" else tuple("xyz")
-        is_needed = sensor in ("accel", "gyro")
+        is_needed = sensor in ("accel", "gyro") and not sheet.is_gps
         if missing := [axis for axis in wanted if axis not in columns]:
-            if is_needed:
+            is_yaw_alone = all(item.rank >= BY_MOTION for found in columns.values() for _, item in found)
+            if is_needed and not is_yaw_alone:
                 names = ", ".join(sensor[0] + axis for axis in missing)
                 raise InputError(f"no column {names} among {_listed(sheet.header)}; name it with --columns")
             continue
@@ -188,7 +207,7 @@ def _channels(sheet: Sheet, options: ReadOptions) -> list[Channel]:
         if is_needed and len({item.unit for item in items} - {None}) > 1:
             raise InputError(f"the axes {_listed([sheet.header[index] for index in indices])} differ in unit")
         is_blank = all(cell in BLANKS for index in indices for cell in sheet.cells(index))
-        rank = min(item.rank for item in items) + 1000 * is_blank
+        rank = min(item.rank for item in items) + 2 * _AHEAD * is_blank
         channels.append(Channel(sheet, sensor, list(indices), unit, rank))
     return channels
 

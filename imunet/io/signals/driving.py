@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imunet.io.recording import GRAVITY
 from imunet.io.signals.clock import usual_step
+from imunet.vocabulary import GRAVITY
 
+CLEAR = 0.7  # a correlation that chance does not reach
 TURNING = 0.12  # rad/s
 FASTEST_REVERSE = 4.0  # m/s; a slower turn may be taken backwards
-_EARTH_RADIUS = 6.371e6
 _LEVEL = 0.85  # cosine of the most that a car's own accelerations tilt the reading
+_STUCK_SECONDS = 10  # of one reading
 _STEP_HZ = (1, 2, 3)  # the rates at which people walk and run
 _WALKING, _RUNNING = 1.0, 2.5  # m/s² RMS at those rates
 
@@ -97,19 +98,18 @@ class DrivingSeconds:
         self.sample_time = time
         self.time = second_means(time, time[:, None])[:, 0]
         force, rates = second_means(time, accel), second_means(time, gyro)
-        self.fastest_rates = np.linalg.norm(rates, axis=1)  # in every second, driving or not
         sizes = np.maximum(np.linalg.norm(force, axis=1), 1e-9)
         directions = force / sizes[:, None]
-        readings = _by_second(time, gyro)
-        is_stuck = (readings[:, 0] == readings[:, -1]).all(axis=1) & (readings[:, 0] != 0).all(axis=1)
-        is_stuck[1:] &= (rates[1:] == rates[:-1]).all(axis=1)
+        is_same = np.r_[False, (rates[1:] == rates[:-1]).all(axis=1) & rates[1:].any(axis=1)]
+        is_stuck = _widened(~_widened(~is_same, _STUCK_SECONDS // 2), _STUCK_SECONDS // 2 + 1)
+        self.all_rates = np.linalg.norm(rates[~is_stuck], axis=1)  # driving or not
         level = ~_on_foot(_by_second(time, accel))
         self.up = _usual_direction(directions[level] if level.any() else directions)
         level = ~_widened(~level | (directions @ self.up <= _LEVEL), 1) & ~is_stuck
         level[: min(3, len(level) // 4)] = False  # gyroscopes can start with absurd values
         force *= GRAVITY / np.median(sizes[level]) if level.any() else 1  # a gain that is off must not pass for a unit
         force[~level] = rates[~level] = directions[~level] = np.nan
-        self.level = level
+        self.level, self.rates = level, rates
         self.yaw = rates @ self.up
         self.tilt_rates = rates - self.yaw[:, None] * self.up
         self.horizontal = force - (force @ self.up)[:, None] * self.up
@@ -128,12 +128,3 @@ class DrivingSeconds:
         change = np.full(len(speed), np.nan)
         change[1:-1] = (speed[2:] - speed[:-2]) / (self.time[2:] - self.time[:-2])
         return fit(change, self.horizontal, least=20)
-
-    def track(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(W,) speed in m/s and yaw rate in rad/s from (P, 3) positions. NaN without fixes, or a heading."""
-        time, latitude, longitude = positions[:, 0], np.radians(positions[:, 1]), np.radians(positions[:, 2])
-        place = _EARTH_RADIUS * (np.unwrap(longitude) * np.cos(np.median(latitude)) + 1j * latitude)
-        before, now, after = (np.interp(self.time + shift, time, place, np.nan, np.nan) for shift in (-1.5, 0, 1.5))
-        fixes = np.searchsorted(time, self.time + 2.5) - np.searchsorted(time, self.time - 2.5)
-        speed = np.where(fixes >= 3, np.abs(after - before) / 3, np.nan)
-        return speed, np.where(speed > 3, np.angle((after - now) * np.conj(now - before)) / 1.5, np.nan)

@@ -3,11 +3,10 @@
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io.recording import MAX_STEP_SECONDS
 from imunet.io.signals.clock import usual_step
 from imunet.io.signals.readings import Readings
+from imunet.vocabulary import MAX_STEP_SECONDS
 
-_FROZEN_SECONDS = 2.0
 _CHUNK = 1 << 18
 
 
@@ -21,7 +20,7 @@ def update_rate(sensor: Readings) -> float:
     """New readings a second. That is less than the rate of rows where a logger holds each value until the next."""
     row_step = usual_step(sensor.time)
     fresh = np.flatnonzero(changes(sensor.values[:200_000]))
-    if len(fresh) < 20 or not _is_noisy(sensor.values[fresh[:2000]]):
+    if len(fresh) < 20 or not is_noisy(sensor.values[fresh[:2000]]):
         return 1 / row_step
     holds = np.sort(np.diff(sensor.time[fresh]))
     is_regular = holds[len(holds) * 9 // 10] < 2.5 * holds[len(holds) // 4]  # a quiet, coarse sensor repeats at random
@@ -29,28 +28,10 @@ def update_rate(sensor: Readings) -> float:
     return 1 / max(row_step, usual_step(sensor.time[fresh])) if is_regular and is_held else 1 / row_step
 
 
-def _is_noisy(values: np.ndarray) -> bool:
+def is_noisy(values: np.ndarray) -> bool:
     """Whether the rows zigzag as measurements do. Computed curves may stay constant by right."""
     signs = np.sign(np.diff(values, axis=0))
     return len(signs) > 1 and bool(((signs[1:] * signs[:-1] < 0).mean(axis=0) > 0.2).any())
-
-
-def frozen_rows(time: np.ndarray, accel: np.ndarray, gyro: np.ndarray) -> np.ndarray:
-    """(N,) True where both sensors go from lively to stuck for seconds, as when an app loses them in the background."""
-    frozen = np.zeros(len(time), bool)
-    fresh = changes(accel)
-    if fresh.all():
-        return frozen
-    starts = np.flatnonzero(fresh | changes(gyro))
-    lengths = np.diff(starts, append=len(time))
-    for run in np.flatnonzero(lengths >= 10):
-        start, end = starts[run], starts[run] + lengths[run]
-        if run < 20 or time[end - 1] - time[start] < _FROZEN_SECONDS or not gyro[start].any():
-            continue
-        before = starts[run - 20 : run]
-        is_sudden = start - before[0] < min(lengths[run] + 10, 80)
-        frozen[start + 1 : end] = is_sudden and _is_noisy(accel[before]) and _is_noisy(gyro[before])
-    return frozen
 
 
 def resample(sensor: Readings, time: np.ndarray, longest_step: float = np.inf) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Units and signs, checked against what a car can do. A right log must pass, so only clear evidence counts."""
+"""Units, checked against what a car can do. A right log must pass, so only clear evidence counts."""
 
 from math import log2
 from typing import NamedTuple
@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io.recording import GRAVITY
-from imunet.io.signals.driving import FASTEST_REVERSE, TURNING, DrivingSeconds, fit, quantile, second_means
+from imunet.io.signals import track
+from imunet.io.signals.clock import sampled
+from imunet.io.signals.driving import CLEAR, TURNING, DrivingSeconds, fit, quantile, second_means
 from imunet.io.units import UNITS
 from imunet.runs import runs, true_runs
+from imunet.vocabulary import GRAVITY
 
-_CLEAR = 0.7  # a correlation that chance does not reach
 _CERTAIN = 0.88  # one at which the slope is precise too
 _FASTEST_CAR = 70.0  # m/s
 _SPINNING = 8.0  # rad/s
@@ -67,6 +68,15 @@ def accel_scale(level: float, spread: float, declared: str | None, is_linear: bo
     )
 
 
+def mag_scale(mag: np.ndarray, declared: str | None) -> Scale:
+    """The unit in which (N, 3) readings are of the order of the earth's field, 25 to 65 µT."""
+    level = float(np.median(np.linalg.norm(sampled(mag).astype(np.float64), axis=1)))
+    for unit in (declared or "uT", "uT", "gauss", "nT", "T"):
+        if 10 < level * UNITS["mag"][unit][0] < 1000:  # iron in the car adds to it
+            return known_scale("mag", unit, "" if unit == (declared or "uT") else f"the field reads {level:.3g}")
+    return known_scale("mag", declared or "uT")
+
+
 def gyro_scale(driving: DrivingSeconds, declared: str | None, is_counts: bool) -> Scale:
     """Radians or degrees a second. The two differ 57 times, and a car cannot turn 57 times as fast."""
     level = driving.level
@@ -96,7 +106,7 @@ def gyro_scale(driving: DrivingSeconds, declared: str | None, is_counts: bool) -
 
 def _keeps_spinning(driving: DrivingSeconds) -> str | None:
     """Why the values cannot be rad/s even for a walker or a hand, which never turn fast for long."""
-    rates = driving.fastest_rates[min(3, len(driving.level) // 4) :]
+    rates = driving.all_rates[min(3, len(driving.level) // 4) :]
     is_fast = np.count_nonzero(rates > _SPINNING) >= max(3, 0.02 * len(rates))
     is_endless = len(rates) >= 8 and np.median(rates) > 2
     is_spinning = (is_fast or is_endless) and not _fits_radians(driving)
@@ -106,7 +116,7 @@ def _keeps_spinning(driving: DrivingSeconds) -> str | None:
 def _fits_radians(driving: DrivingSeconds) -> bool:
     """Whether, bursts of absurd values aside, the turns are taken at a car's speed."""
     cornering = driving.cornering(fastest=1.5)
-    return cornering.correlation > _CLEAR and 1.5 < cornering.size < _FASTEST_CAR
+    return cornering.correlation > CLEAR and 1.5 < cornering.size < _FASTEST_CAR
 
 
 def _against_radians(driving: DrivingSeconds, swing: np.ndarray, is_declared: bool) -> str | None:
@@ -116,8 +126,8 @@ def _against_radians(driving: DrivingSeconds, swing: np.ndarray, is_declared: bo
     """
     level = driving.level
     yaw, cornering = np.abs(driving.yaw[level]), driving.cornering()
-    is_crawl = cornering.correlation > _CLEAR and cornering.size < 1
-    spinning = np.count_nonzero(yaw > _SPINNING)
+    is_crawl = cornering.correlation > CLEAR and cornering.size < 1
+    spinning = int(np.count_nonzero(yaw > _SPINNING))
     if not is_declared:  # a swivel by hand is this fast too, but is over sooner
         spinning = max(
             spinning, sum(end - start for start, end in true_runs(abs(driving.yaw) > 2.5) if end - start > 2)
@@ -180,7 +190,7 @@ def _measured_speed_unit(
 ) -> tuple[float, bool, str] | None:
     """The size of the unit of (W,) speed, whether that is precise, and the evidence."""
     if positions is not None:
-        over_ground = driving.track(positions)[0]
+        over_ground = track.speed_and_yaw(positions, driving.time)[0]
         moving = (over_ground > 2) & np.isfinite(speed)
         if moving.sum() >= 5:
             size = float(np.median(over_ground[moving] / np.maximum(speed[moving], 1e-3)))
@@ -188,9 +198,9 @@ def _measured_speed_unit(
     turning = (np.abs(driving.yaw) > TURNING) & np.isfinite(speed)
     if turning.sum() >= 4:
         left = fit(speed * driving.yaw, driving.horizontal)
-        if left.correlation > _CLEAR:
+        if left.correlation > CLEAR:
             return left.size, left.correlation > _CERTAIN, "that fits the force in turns"
-        if not speed[turning].any() and driving.cornering().correlation > _CLEAR:
+        if not speed[turning].any() and driving.cornering().correlation > CLEAR:
             return np.inf, True, "it stays at zero"
     forward = driving.speeding_up(speed)
     if forward.correlation > 0.8:
@@ -205,53 +215,14 @@ def gyro_range_factor(driving: DrivingSeconds, speed: np.ndarray | None, positio
     """
     factors = []
     if positions is not None:
-        yaw = driving.track(positions)[1]
+        yaw = track.speed_and_yaw(positions, driving.time)[1]
         heading = fit(yaw, driving.yaw[:, None])
         if heading.correlation > _CERTAIN and np.count_nonzero(np.abs(yaw) > TURNING) >= 4:
             factors.append(1 / heading.size)
     if speed is not None and np.count_nonzero(np.abs(driving.yaw) > TURNING) >= 10:
         seconds = driving.means(speed)
         left, forward = fit(seconds * driving.yaw, driving.horizontal), driving.speeding_up(seconds)
-        if left.correlation > _CERTAIN and forward.correlation > _CLEAR and 0.85 < forward.size < 1.4:
+        if left.correlation > _CERTAIN and forward.correlation > CLEAR and 0.85 < forward.size < 1.4:
             factors.append(left.size)
     octaves = log2(factors[0]) if factors else 0.0
     return 2.0 ** round(octaves) if abs(octaves - round(octaves)) < 0.25 and abs(octaves) < 3.5 else 1.0
-
-
-def reversed_sensors(
-    driving: DrivingSeconds, speed: np.ndarray | None, positions: np.ndarray | None
-) -> set[str] | None:
-    """Which of `accel` and `gyro` have the wrong sign, or None if the log cannot tell.
-
-    A negated accelerometer looks like the same drive in a mirror, so only positions reveal it. A left-handed
-    gyroscope also makes the car corner as if in reverse, which speed reveals.
-    """
-    turns_agree = forward_agrees = None
-    seconds = None if speed is None else driving.means(speed)
-    if positions is not None:
-        over_ground, yaw = driving.track(positions)
-        seconds = over_ground if seconds is None else seconds
-        heading = fit(yaw, driving.yaw[:, None])
-        if heading.correlation > _CLEAR and 0.4 < heading.size < 2.5 and np.sum(np.abs(yaw) > TURNING / 2) >= 3:
-            turns_agree = bool(heading.slope[0] > 0)
-    if seconds is not None and np.count_nonzero((np.abs(driving.yaw) > TURNING) & (seconds > FASTEST_REVERSE)) >= 4:
-        left = fit(np.where(seconds > FASTEST_REVERSE, seconds * driving.yaw, np.nan), driving.horizontal)
-        forward = driving.speeding_up(seconds)
-        if left.correlation > _CLEAR and forward.correlation > 0.6:
-            cosine = np.cross(left.slope, driving.up) @ forward.slope / (left.size * forward.size)
-            forward_agrees = bool(cosine > 0) if abs(cosine) > 0.8 else None
-    if turns_agree is not None and forward_agrees is not None:
-        return {
-            name for name, wrong in (("gyro", not forward_agrees), ("accel", turns_agree != forward_agrees)) if wrong
-        }
-    if forward_agrees is False:
-        raise InputError(
-            "the axes are mirrored: the gyroscope and the accelerometer disagree with the speed on which way is "
-            "forward; name the reversed columns with --negate (such as gyro, or ay,gy), or pass --negate none"
-        )
-    if turns_agree is False:
-        raise InputError(
-            "left and right are the reverse of what the positions show; pass --negate accel (as on an iPhone), "
-            "--negate gyro or --negate none"
-        )
-    return set() if turns_agree else None

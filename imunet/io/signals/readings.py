@@ -8,7 +8,7 @@ import numpy as np
 
 from imunet.errors import InputError
 from imunet.io.options import ReadOptions
-from imunet.io.signals import calendar, clock
+from imunet.io.signals import arrival, calendar, clock
 from imunet.io.signals.columns import Channel, Selection, choose_clock
 from imunet.io.signals.load import Loaded, load
 from imunet.io.tables.sheet import Sheet
@@ -37,7 +37,8 @@ class SheetReader:
     def __init__(self, selection: Selection, options: ReadOptions, notes: list[str]) -> None:
         self._selection, self._options, self._notes = selection, options, notes
         self._units: dict[str, tuple[str, float]] = {}  # by the time column's name
-        self._origin: float | None = None
+        self._origin: float | None = None  # s on the first sheet's clock, from which all times count
+        self._zero: datetime | None = None  # when that clock reads 0
         self.time_source: dict[str, str] = {}
         self.start = np.inf  # of the first row, even if it is blank
 
@@ -52,7 +53,7 @@ class SheetReader:
             try:
                 readings |= self._read_sheet(sheet, channels, notes)
             except InputError as error:
-                if channels.keys() & MOTION:
+                if channels.keys() & MOTION or (sheet.is_gps and self._options.gps):
                     raise InputError(f"{sheet.name}: {error}" if len(sheets) > 1 else str(error)) from None
                 notes = [f"Left out, since {error}."]
             self._notes += [f"{sheet.name}: {note}" if len(sheets) > 1 else note for note in notes]
@@ -85,11 +86,16 @@ class SheetReader:
             own_time = time
             if len(groups) > 1:
                 own_time, values[group[0]] = time[present[group[0]]], values[group[0]][present[group[0]]]
-            own_time, rows = clock.repair(own_time, [values[role] for role in group[:2]], sheet.continuous, notes)
+            written = own_time
+            own_time, rows = clock.repair(written, [values[role] for role in group[:2]], sheet.continuous, notes)
+            # A clock that was set forward was wrong until then.
+            set_by = 0.0 if rows is None else written[rows[-1]] - own_time[-1]
+            own_zero = calendar.later(zero, set_by) if set_by > 60 else zero
+            ordered = {role: values.pop(role) if rows is None else np.take(values.pop(role), rows, 0) for role in group}
+            if group[0] in MOTION and not sheet.continuous:
+                own_time = arrival.restamped(own_time, ordered.get("gyro", ordered[group[0]]), notes)
             for role in group:
-                sensor = Readings(channels[role], own_time, values.pop(role), zero)
-                if rows is not None:
-                    sensor.values = np.take(sensor.values, rows, axis=0)
+                sensor = Readings(channels[role], own_time, ordered.pop(role), own_zero)
                 if role in MOTION and len(own_time):
                     self.start = min(self.start, own_time[0])
                 whole = finite_rows(sensor.values)
@@ -105,9 +111,10 @@ class SheetReader:
         """The columns that give the time, and a bias that has yet to be taken off."""
         beside = self._selection.beside
         helpers = {}
-        if time := choose_clock(beside(sheet, "time"), next(iter(self._units), None)):
+        fractions = beside(sheet, "fraction")
+        if time := choose_clock(beside(sheet, "time"), next(iter(self._units), None), bool(fractions)):
             helpers["time"] = time
-            if time.unit == "s" and (fractions := beside(sheet, "fraction")):
+            if time.unit == "s" and fractions:
                 helpers["fraction"] = fractions[0]
         elif counter := choose_clock(beside(sheet, "counter")):
             helpers["counter"] = counter
@@ -126,11 +133,10 @@ class SheetReader:
         stamps = values.pop("time")[:, 0]
         if "fraction" in values:
             stamps += values.pop("fraction")[:, 0] * 1e-9
-        if letters(name) not in self._units:
-            self._units[letters(name)] = self._time_unit(helpers["time"], stamps, loaded, notes)
-        unit, size = self._units[letters(name)]
+        unit, size = self._time_unit(helpers["time"], stamps, loaded, notes)
+        self._units.setdefault(letters(name), (unit, size))
         self.time_source = self.time_source or {"column": name, "unit": unit}
-        if self._options.rate:
+        if self._options.rate and not sheet.is_gps:
             notes.append(f"Time is from {name!r}, not from --rate; --columns time= would leave that column out.")
         timed = np.isfinite(stamps)
         known = stamps if timed.all() else stamps[timed]
@@ -138,6 +144,7 @@ class SheetReader:
             return stamps, None
         period, level = loaded.period, np.median(known[:9]) * size
         zero = sheet.zero or (loaded.zero if loaded.in_seconds else calendar.numeric_zero(unit, level))
+        is_own_clock = zero is not None or letters(name) != next(iter(self._units))
         others = [other for other in self._selection.beside(sheet, "time") if other is not helpers["time"]]
         zero = zero or calendar.zero_from_other_columns(helpers["time"], size, others)
         if size == 1 and not loaded.in_seconds and (decoded := clock.from_hhmmss(known)) is not None:
@@ -146,24 +153,31 @@ class SheetReader:
         known = clock.unwrapped(known, period)
         for pause_time, seconds in reversed(sheet.pauses):
             known[known >= pause_time] += seconds
+        if sheet.pauses and "accel" in values:
+            notes.append(f"Recording was paused {len(sheet.pauses)} times; each pause is a gap of its real length.")
         if self._origin is None:  # taken off before scaling, so that nanoseconds since 1970 keep their precision
-            self._origin = np.median(known[:9]) * size if known[0] * size > 1e6 else 0.0
-        known -= self._origin / size
+            self._origin, self._zero = float(np.median(known[:9])) * size if known[0] * size > 1e6 else 0.0, zero
+        origin = self._origin
+        if zero and self._zero and is_own_clock:
+            origin -= calendar.seconds_between(self._zero, zero)
+        known -= origin / size
         known *= size
         stamps[timed] = known
-        return stamps, calendar.later(zero, self._origin)
+        return stamps, calendar.later(zero, origin)
 
     def _time_unit(self, channel: Channel, stamps: np.ndarray, loaded: Loaded, notes: list[str]) -> tuple[str, float]:
         if loaded.in_seconds:
             return "clock time", 1.0
-        if self._options.time_unit:
-            return self._options.time_unit, unit_size("time", self._options.time_unit)
-        if not loaded.values.keys() & MOTION:  # GPS is too slow for its rate to say much
+        if not loaded.values.keys() & MOTION:
             if channel.unit in UNITS["time"]:
                 return channel.unit, unit_size("time", channel.unit)
-            return next(iter(self._units.values()), ("s", 1.0))
+            return clock.find_slow_time_unit(stamps, next(iter(self._units.values()), ("s", 1.0)))
+        if self._options.time_unit:
+            return self._options.time_unit, unit_size("time", self._options.time_unit)
+        if known := self._units.get(letters(channel.names[0])):
+            return known
         motion = loaded.values.get("gyro", next(iter(loaded.values.values())))
-        unit, size = clock.find_time_unit(stamps, channel.unit, _is_smooth(motion))
+        unit, size = clock.find_time_unit(stamps, channel.unit, motion)
         if unit != (channel.unit or "s") and channel.unit != "tick":
             claim = f", although the header says {channel.unit}" if channel.unit else ""
             notes.append(f"Time is in {unit}, going by its steps{claim}.")
@@ -171,6 +185,9 @@ class SheetReader:
 
     def _counted_seconds(self, sheet: Sheet, values: dict[str, np.ndarray], notes: list[str]) -> np.ndarray:
         """Time from the rate. A counter, where there is one, shows lost samples."""
+        if sheet.is_gps:
+            raise InputError("it has no time column")
+        self._origin = self._origin or 0.0
         stated = _STATED_RATE.search(sheet.preamble)
         rate = self._options.rate or (float(stated[1]) if stated else 0)
         if not rate:
@@ -198,9 +215,3 @@ def _refuse_blank_axes(channel: Channel, values: np.ndarray) -> None:
     blank = [name for name, column in zip(channel.names, values.T, strict=True) if not np.isfinite(column).any()]
     if blank and (len(blank) < 3 or channel.sensor != "gyro"):
         raise InputError(f"column {', '.join(map(repr, blank))} has no values")
-
-
-def _is_smooth(values: np.ndarray) -> bool:
-    """Whether neighbouring rows differ much less than any two rows do."""
-    some = np.nan_to_num(values[:20_000].astype(np.float64))
-    return len(some) > 10 and bool((np.diff(some, axis=0).var(axis=0) < 0.6 * some.var(axis=0)).any())

@@ -5,13 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
-from imunet.io.signals.clock import usual_step
+from imunet.io.recording import Recording
+from imunet.io.signals.clock import sampled, usual_step
 from imunet.io.signals.driving import FASTEST_REVERSE, TURNING, DrivingSeconds
-from imunet.vocabulary import check_mount, mount_matrix
+from imunet.vocabulary import GRAVITY, MAX_STEP_SECONDS, check_mount, mount_matrix
 
 MIN_RATE_HZ = 3.0  # a logger that is asked for 4 Hz may deliver somewhat less
 MIN_SECONDS = 2.0
+_UNVERIFIED = (
+    "Left and right are unverified: a negated accelerometer, as on an iPhone, would swap them. "
+    "Positions, --mount, or --negate (accel or none) settle it."
+)
 
 
 def require_motion(recording: Recording, mount: str = "auto") -> Recording:
@@ -21,32 +25,61 @@ def require_motion(recording: Recording, mount: str = "auto") -> Recording:
     gravity that was left out is restored, and the accelerometer's sign is checked. The argument is not changed.
     """
     name, mount = recording.name, check_mount(mount)
-    steps = np.diff(recording.time)
+    mount = (recording.mount or mount) if mount == "auto" else mount
+    if faults := _shortfalls(recording, mount):
+        raise InputError(f"{name}: {'. Also, '.join(faults)}")
+    assert recording.gyro is not None
+    if not recording.gyro.any() and recording.has_gravity and _is_shaken(recording, recording.gyro):
+        raise InputError(f"{name}: the gyroscope reads only zeros, though the car moves; record with one that works")
+    is_open = recording.source.get("left_right") == "unverified"
+    if mount != "auto":
+        axes = mount_matrix("rfu" if mount == "earth" else mount)
+        if recording.has_gravity:
+            recording = _upright(recording, recording.gyro, mount, axes)
+        else:
+            note = f"Gravity was added along the up axis of the mount {mount}."
+            recording = _with_accel(recording, recording.accel + np.float32(GRAVITY) * axes[2], note)
+        if is_open and np.median(sampled(recording.accel) @ axes[2]) > 0:
+            notes = [note for note in recording.notes if note != _UNVERIFIED]
+            return replace(recording, source=recording.source | {"left_right": "mount"}, notes=notes)
+    is_noted = _UNVERIFIED in recording.notes
+    return replace(recording, notes=[*recording.notes, _UNVERIFIED]) if is_open and not is_noted else recording
+
+
+def _shortfalls(recording: Recording, mount: str) -> list[str]:
+    """All that the log lacks, so that one new recording can mend it."""
+    faults = []
     rates = [recording.source.get("sensors", {}).get(sensor, {}).get("rate_hz") for sensor in ("accel", "gyro")]
     rate = min([1 / usual_step(recording.time), *filter(None, rates)])
     if rate < MIN_RATE_HZ:
         hint = ", or pass --time-unit if time was misread" if rate < 0.5 else ""
-        raise InputError(f"{name}: the rate, {rate:.2g} Hz, is too low for manoeuvres; record at 10 Hz or more{hint}")
+        faults.append(f"the rate, {rate:.2g} Hz, is too low for manoeuvres; record at 10 Hz or more{hint}")
+    elif too_short := _too_short(recording):
+        faults.append(too_short)
     if recording.gyro is None:
-        wanted = "the gyroscope too" if recording.has_gravity else "the gyroscope, and acceleration with gravity"
-        raise InputError(f"{name}: no gyroscope columns (gx, gy, gz); record {wanted}, or name them with --columns")
-    if (seconds := steps.sum(where=steps <= MAX_STEP_SECONDS)) < MIN_SECONDS:
-        raise InputError(f"{name}: too short, with {seconds:.2g} s of samples; {MIN_SECONDS:g} s is the least")
-    if not recording.gyro.any() and recording.has_gravity and _is_shaken(recording, recording.gyro):
-        raise InputError(f"{name}: the gyroscope reads only zeros, though the car moves; record with one that works")
-    mount = (recording.mount or mount) if mount == "auto" else mount
-    if mount == "auto":
-        if recording.has_gravity:
-            return recording
-        raise InputError(
-            f"{name}: the accelerometer leaves gravity out, so up is unknown; record acceleration with gravity, "
+        faults.append("no gyroscope columns (gx, gy, gz); record the gyroscope too, or name them with --columns")
+    if mount == "auto" and not recording.has_gravity:
+        faults.append(
+            "the accelerometer leaves gravity out, so up is unknown; record acceleration with gravity, "
             "or say how the sensor sits with --mount (such as flu)"
         )
-    axes = mount_matrix("rfu" if mount == "earth" else mount)
-    if recording.has_gravity:
-        return _upright(recording, recording.gyro, mount, axes)
-    note = f"Gravity was added along the up axis of the mount {mount}."
-    return _with_accel(recording, recording.accel + np.float32(GRAVITY) * axes[2], note)
+    return faults
+
+
+def _too_short(recording: Recording) -> str | None:
+    time = recording.time
+    gaps = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
+    longest = (time[np.r_[gaps, -1]] - time[np.r_[0, gaps + 1]]).max()
+    if longest >= MIN_SECONDS:
+        return None
+    if recording.source.get("cut_short"):
+        return f"the compressed file is cut short, and only {longest:.2g} s of it can be read; copy it again"
+    if len(gaps) > 1:
+        return (
+            f"nothing to recognise: the samples come in {len(gaps) + 1:,} bursts of at most {longest:.2g} s with gaps "
+            f"between them, and {MIN_SECONDS:g} s on end is the least; keep the logger awake"
+        )
+    return f"too short, with {longest:.2g} s of samples; {MIN_SECONDS:g} s is the least"
 
 
 def _with_accel(recording: Recording, accel: np.ndarray, note: str) -> Recording:
@@ -69,7 +102,7 @@ def _upright(recording: Recording, gyro: np.ndarray, mount: str, axes: np.ndarra
     leftness = cornering.slope @ axes[1] / cornering.size if has_turns else 0.0
     if driving.up @ axes[2] < -0.7:
         # Negation leaves yaw × acceleration, and so left, where it was. A sensor that is upside down has it reversed.
-        if leftness > 0.7 and not recording.source.get("signs_given"):
+        if leftness > 0.7 and recording.source.get("left_right") != "option":
             note = f"Acceleration was negated: up in the mount {mount} read -g, as on an iPhone."
             return _with_accel(recording, -recording.accel, note)
         raise InputError(

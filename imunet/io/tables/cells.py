@@ -1,4 +1,4 @@
-"""Arrow columns to numbers. Clean numeric columns take a path that imports neither pandas nor Arrow's kernels."""
+"""Arrow columns to numbers."""
 
 import re
 from collections.abc import Iterable
@@ -26,12 +26,6 @@ def decimal_mark(cells: Iterable[str], default: str = ",") -> str:
     return "," if votes[","] > votes["."] else "."
 
 
-def to_arrow(values: np.ndarray) -> pa.Array:
-    """A numeric array as an Arrow column. Unlike `pa.array`, this does not import pandas."""
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
-
-
 def is_text(column: pa.Array) -> bool:
     """Whether a column holds strings."""
     return column.type in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_dictionary(column.type)
@@ -46,16 +40,8 @@ def numbers(column: pa.Array) -> np.ndarray:
         return numbers(column.cast(pa.float64()))
     if len(column) == 0:
         return np.empty(0)
-    code = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    valid, data = column.buffers()
-    end = column.offset + len(column)
-    values = np.frombuffer(data, f"{code}{kind.bit_width // 8}", end)[column.offset :]
-    if code != "f":
-        values = values.astype(np.float64)
-    if column.null_count:
-        present = np.unpackbits(np.frombuffer(valid, np.uint8), count=end, bitorder="little")[column.offset :]
-        values = np.where(present, values, np.nan)
-    return values
+    # Unlike the column's own to_numpy, this does not import pandas, which takes longer than reading most logs.
+    return pa.RecordBatch.from_arrays([column], ["values"]).to_tensor(null_to_nan=True).to_numpy()[:, 0]
 
 
 def parse_numbers(column: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Files on disk, compressed or inside a zip archive, as blocks of bytes."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -14,15 +15,22 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import filetype
+
 from imunet.errors import InputError
 from imunet.io import limits
+from imunet.io.decoding import encoding_of
 
 BLOCK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".parquet", ".pq", ".zip", *WORKBOOK_SUFFIXES)
+LOG_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".parquet", ".pq", ".zip", ".gpx", ".bag", ".mcap", ".db3"),
+    *WORKBOOK_SUFFIXES,
+)
 DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, NotImplementedError)
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+_NOT_ASCII = bytes(range(128, 256))
 _COMPRESSION = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
 
 
@@ -64,15 +72,29 @@ class File:
     def head(self) -> bytes:
         return next(self.blocks(HEAD_BYTES), b"")
 
+    @cached_property
+    def kind(self) -> str | None:
+        """The usual extension of the content, such as `zip` or `png`, if it is a common binary format."""
+        return filetype.guess_extension(self.head) if self.head else None
+
+    @cached_property
+    def text_head(self) -> bytes:
+        return next(self.text_blocks([self.head]), b"")
+
+    def text_blocks(self, blocks: Iterable[bytes] | None = None) -> Iterator[bytes]:
+        """The content of a text file, or the given blocks of it, in UTF-8."""
+        encoding = encoding_of(self.head[:4096].rstrip(_NOT_ASCII))  # not cut inside a character
+        blocks = self.blocks() if blocks is None else blocks
+        return iter(blocks) if encoding == "utf-8" else map(str.encode, codecs.iterdecode(blocks, encoding, "replace"))
+
     def blocks(self, size: int = BLOCK_BYTES, limit: int = limits.MAX_BYTES) -> Iterator[bytes]:
         """The content, in blocks of at least `size` bytes but for the last."""
         limits.check_size(self.size, self.size, limit)
         with ExitStack() as stack:
             stream = stack.enter_context(self.open())
-            for magic, decompress in _DECOMPRESSORS.items():
-                if stream.peek(8).startswith(magic):
-                    stream = stack.enter_context(decompress(stream))
-                    break
+            start = stream.peek(8)[:8]
+            if start and (decompress := _DECOMPRESSORS.get(filetype.guess_extension(start))):
+                stream = stack.enter_context(decompress(stream))
             parts: list[bytes] = []
             total = given = 0
             try:

@@ -1,4 +1,4 @@
-"""One file, or a table in memory, to sheets. Formats with rows of cells are rewritten as CSV, to share one reader."""
+"""One file to sheets. Formats with rows of cells are rewritten as CSV, to share one reader."""
 
 import csv
 import io
@@ -6,30 +6,33 @@ import json
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from imunet.errors import InputError
 from imunet.io import limits
-from imunet.io.options import PLAIN_COLUMNS, ReadOptions
-from imunet.io.tables.cells import to_arrow
+from imunet.io.decoding import decode_text
+from imunet.io.options import ReadOptions
 from imunet.io.tables.files import BLOCK_BYTES, WORKBOOK_SUFFIXES, File, zip_files
+from imunet.io.tables.gpx import gpx_rows
+from imunet.io.tables.ros import BAG_SUFFIXES
 from imunet.io.tables.sheet import BATCH_ROWS, Sheet, arrow_sheet
 from imunet.io.tables.text import text_sheet, whole_lines
 from imunet.io.tables.witmotion import is_witmotion, witmotion_sheet
 
-ZIP_MAGIC = b"PK\x03\x04"
 _GNSS_RECORDS = re.compile(rb"^# *((?:Uncal)?(?:Accel|Gyro|Mag)|Fix),.*$", re.MULTILINE)
 
 
 def file_sheets(file: File, options: ReadOptions) -> list[Sheet]:
     """The tables in one file. The format is told from the content, since extensions are often wrong."""
     named = options.columns.values()
+    if file.suffix in BAG_SUFFIXES or file.head.startswith((b"#ROSBAG", b"\x89MCAP")):
+        raise InputError("a ROS bag is read only unpacked, and with its own extension: .bag, .mcap or .db3")
+    if file.suffix == ".gpx":
+        return [text_sheet(rows_file(file.stem, gpx_rows(file)), format="GPX")]
     if file.head.startswith(b"PAR1"):
         return [_parquet_sheet(file)]
     if is_workbook(file):
@@ -45,20 +48,20 @@ def file_sheets(file: File, options: ReadOptions) -> list[Sheet]:
         ]
         if records := [_gnss_file(file, match[1], match[0]) for match in declared]:
             return _readable(records, named, "GnssLogger")
-    if file.head[257:262] == b"ustar" or file.head.startswith((ZIP_MAGIC, b"7z\xbc\xaf", b"Rar!")):
+    if file.kind in ("zip", "tar", "7z", "rar", "zst"):
         raise InputError("only zip archives are read, and not one inside another; unpack it")
     return [text_sheet(file, named)]
 
 
 def is_workbook(file: File) -> bool:
     """Whether a file is an Excel or OpenDocument workbook."""
-    is_zipped = file.head.startswith(ZIP_MAGIC) and file.suffix in WORKBOOK_SUFFIXES
-    return is_zipped or file.head.startswith(b"\xd0\xcf\x11\xe0")
+    is_binary = file.kind in ("xlsx", "xls", "ods") or file.head.startswith(b"\xd0\xcf\x11\xe0")
+    return is_binary or (file.kind == "zip" and file.suffix in WORKBOOK_SUFFIXES)
 
 
 def is_json(file: File) -> bool:
     """Whether a file starts as JSON records do."""
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", file.head))
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", file.text_head))
 
 
 def rows_file(name: str, rows: Iterable[Iterable[Any]]) -> File:
@@ -74,7 +77,7 @@ def workbook_files(file: File) -> list[File]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     data = file.read()
-    if data.startswith(ZIP_MAGIC):
+    if file.kind in ("zip", "xlsx", "ods"):
         for part in zip_files(zipfile.ZipFile(io.BytesIO(data)), limits.MAX_LOADED_BYTES):
             if used := re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.head):
                 width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(used[1])))
@@ -110,18 +113,21 @@ def _parquet_sheet(file: File) -> Sheet:
             limits.check_samples(reader.metadata.num_rows)
             yield from reader.iter_batches(BATCH_ROWS, use_threads=False)
 
-    with parquet.ParquetFile(source) as reader:
-        return arrow_sheet(file.stem, "Parquet", reader.schema_arrow.names, batches)
+    try:
+        names = parquet.read_schema(source).names
+    except pa.ArrowInvalid:
+        raise InputError("the Parquet file is cut short or damaged: the index at its end cannot be read") from None
+    return arrow_sheet(file.stem, "Parquet", names, batches)
 
 
 def json_files(file: File) -> list[File]:
     """A list of records, or one to a line, as one table for each `sensor`."""
-    data = file.read()
+    text = decode_text(file.read())
     try:
-        is_list = data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-        records = json.loads(data) if is_list else [json.loads(line) for line in data.splitlines() if line.strip()]
+        is_list = text.lstrip().startswith("[")
+        records = json.loads(text) if is_list else [json.loads(line) for line in text.split("\n") if line.strip()]
     except (ValueError, RecursionError) as error:
-        raise InputError(f"the JSON is not a list of records ({error})") from None
+        raise InputError(f"the JSON is cut short, or is not a list of records ({error})") from None
     groups = defaultdict(list)
     for record in records:
         if isinstance(record, dict):
@@ -168,57 +174,3 @@ def _gnss_file(file: File, kind: bytes, header: bytes) -> File:
         yield b"\n"
 
     return File(kind.decode(), lambda: io.BufferedReader(_Pieces(pieces())), file.size)
-
-
-def memory_sheet(log: Any) -> Sheet:
-    """An Arrow table, a data frame, a mapping of columns, or an array whose columns are in the plain order."""
-    if hasattr(log, "iloc"):  # pandas, where time may be the index
-        is_timed = log.index.name is not None or log.index.dtype.kind in "mMf"
-        log = log.rename_axis(log.index.name or "time").reset_index(allow_duplicates=True) if is_timed else log
-        table = _table([(str(name), column) for name, column in log.items()])
-    elif hasattr(log, "__arrow_c_stream__"):
-        table = pa.RecordBatchReader.from_stream(log).read_all()
-    elif isinstance(log, Mapping):
-        table = _table([(str(name), column) for name, column in log.items()])
-    elif isinstance(log, Sequence) or hasattr(log, "__array__"):
-        table = _table(_array_columns(_as_array(log)))
-    else:
-        raise InputError(f"a log is a path, a table, a mapping of columns or an array, not {type(log).__name__}")
-    return arrow_sheet("log", "table", table.column_names, partial(table.to_batches, BATCH_ROWS))
-
-
-def _as_array(values: Any) -> np.ndarray:
-    try:
-        return np.asarray(values)
-    except ValueError:
-        raise InputError("the rows differ in length") from None
-
-
-def _array_columns(array: np.ndarray) -> list[tuple[str, Any]]:
-    if array.dtype.names:
-        return [(name, array[name]) for name in array.dtype.names]
-    names = {6: PLAIN_COLUMNS[1:7], 8: (*PLAIN_COLUMNS[:7], "speed"), 9: PLAIN_COLUMNS[:7]}
-    if array.ndim != 2 or not 6 <= array.shape[1] <= 64:
-        raise InputError(
-            f"an array has a row for each sample, of time, ax ay az, gx gy gz, not the shape {array.shape}"
-        )
-    return list(zip(names.get(array.shape[1], PLAIN_COLUMNS[:11]), array.T, strict=False))
-
-
-def _table(named: list[tuple[str, Any]]) -> pa.Table:
-    """Columns as a table. An (N, 3) array gives three."""
-    names, columns = [], []
-    for name, column in named:
-        values = _as_array(column)
-        is_vector = values.ndim == 2 and values.shape[1] == 3
-        if values.ndim != 1 and not is_vector:
-            continue
-        for suffix, part in zip(("_x", "_y", "_z"), values.T, strict=True) if is_vector else [("", values)]:
-            names.append(name + suffix)
-            if part.dtype.kind in "fiu":
-                columns.append(to_arrow(part.astype(part.dtype.newbyteorder("="), copy=False)))
-            else:
-                columns.append(pa.array(part if part.dtype.kind in "mM" else part.astype(str).tolist()))
-    if len(lengths := {len(column) for column in columns}) > 1:
-        raise InputError(f"the columns differ in length, from {min(lengths)} to {max(lengths)}")
-    return pa.Table.from_arrays(columns, names=names)

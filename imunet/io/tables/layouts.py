@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -13,14 +13,17 @@ from imunet.io.names import QUANTITIES, logger_of, meaning, sensor_in_name
 from imunet.io.options import ReadOptions
 from imunet.io.tables.files import DAMAGE, File, folder_files
 from imunet.io.tables.formats import file_sheets, is_json, is_workbook, json_files, rows_file, workbook_files
+from imunet.io.tables.ros import is_bag
 from imunet.io.tables.sheet import Sheet
 from imunet.io.tables.stamps import UNIX_EPOCH
 from imunet.io.tables.text import SEPARATORS, split_line, text_sheet
 from imunet.io.units import letters
 
+GPS_QUANTITIES = {"latitude", "speed"}
 # Paths inside a folder that only a logger writes.
 _SIGNATURES = ("oxts/timestamps.txt", "dataformat.txt", "mav0/imu0/data.csv", "imu0/data.csv", "meta/device.csv")
 _PARTS = ("*", "meta/*.csv", "oxts/*.txt", "oxts/data/*.txt", "data/*.txt", "mav0/imu0/data.csv", "imu0/data.csv")
+_WORN = re.compile(r"(^|/)(wrist|watch|headphone|airpod|bluetooth)[^/]*$", re.IGNORECASE)  # paired with the phone
 _OXTS_WIDTH = 30
 _OXTS_COLUMNS = {
     0: "latitude",
@@ -38,13 +41,14 @@ class LogSheets:
     sheets: list[Sheet]
     logger: str | None = None
     platform: str | None = None  # "ios" if the accelerometer is in Apple's sign, "unknown" if it may be
+    notes: list[str] = field(default_factory=list)
 
 
 def is_logger_folder(folder: Path) -> bool:
     """Whether a folder is one log, not a collection of them."""
-    if any((folder / signature).is_file() for signature in _SIGNATURES):
+    if any((folder / signature).is_file() for signature in _SIGNATURES) or is_bag(folder):
         return True
-    files = [file for file in folder_files(folder, ["*"]) if file.suffix]
+    files = [file for file in folder_files(folder, ["*"]) if file.suffix and not _WORN.search(file.name)]
     parts = [(found[0], file) for file in files if (found := sensor_in_name(file.stem))]
     quantities = {QUANTITIES[sensor] for sensor, _ in parts}
     has_metadata = any(file.stem.casefold() == "metadata" for file in files)
@@ -69,6 +73,18 @@ def folder_layout(folder: Path, options: ReadOptions) -> LogSheets:
     return files_layout(folder_files(folder, _PARTS), options)
 
 
+def gps_sheets(path: Path) -> list[Sheet]:
+    """The tables of a file that is to give a log its positions and speed."""
+    try:
+        file = File.on_disk(path)
+        if not quantities_in(file) & GPS_QUANTITIES:
+            file_sheets(file, ReadOptions())  # which may know a better reason
+            raise InputError("it has no latitude and longitude, or speed, columns")
+        return [replace(sheet, is_gps=True) for sheet in file_sheets(file, ReadOptions())]
+    except (InputError, OSError) as error:
+        raise InputError(f"the GPS file {path}: {(getattr(error, 'strerror', None) or str(error))}") from None
+
+
 def file_layout(file: File, options: ReadOptions) -> LogSheets:
     """A log in one file."""
     if is_workbook(file) or is_json(file):
@@ -79,6 +95,12 @@ def file_layout(file: File, options: ReadOptions) -> LogSheets:
 def files_layout(files: list[File], options: ReadOptions) -> LogSheets:
     """The files of a folder or an archive, or the sheets of a workbook."""
     files = [file for file in files if file.suffix]
+    own = [file for file in files if not _WORN.search(file.name)]
+    if len(own) < len(files) and any(sensor_in_name(file.stem) for file in own):
+        layout = files_layout(own, options)
+        if worn := [PurePosixPath(file.stem).name for file in files if _WORN.search(file.name) and file.head.strip()]:
+            layout.notes.append(f"Left out {', '.join(worn)}: only the phone's own sensors are read.")
+        return layout
     if any(re.search(r"(^|/)data/\d{10}\.txt$", file.name) for file in files):
         return LogSheets([_oxts_sheet(files)], "KITTI oxts")
     files = [file for file in files if file.name.endswith("imu0/data.csv")] or files
@@ -114,7 +136,7 @@ def _with_metadata(sheets: list[Sheet], files: list[File]) -> LogSheets:
 
 def _records(file: File) -> list[dict[str, str]]:
     """The rows of a small table of settings."""
-    header, *lines = file.head.decode("utf-8-sig", "replace").splitlines() or [""]
+    header, *lines = file.text_head.decode("utf-8-sig", "replace").splitlines() or [""]
     separator = max(SEPARATORS[:3], key=header.count)
     keys = list(map(letters, split_line(header, separator)))
     return [dict(zip(keys, split_line(line, separator), strict=False)) for line in lines]

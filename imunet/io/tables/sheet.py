@@ -28,6 +28,7 @@ class Sheet:
     continuous: bool = False  # the logger never pauses within a file, so a long step is its clock being set
     pauses: list[tuple[float, float]] = field(default_factory=list)  # (time, seconds for which the clock stood still)
     zero: datetime | None = None  # when its time column reads 0, where the logger says so elsewhere
+    is_gps: bool = False  # from a file that was given for its positions and speed alone
     notes: list[str] = field(default_factory=list)
 
     def cells(self, index: int) -> list[str]:

@@ -22,6 +22,7 @@ from imunet.io.units import letters
 
 SEPARATORS = ",;\t| "
 _MOST_TITLE_LINES = 300
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -60,9 +61,10 @@ def find_header(lines: Sequence[str], score: Callable[[list[str]], int]) -> tupl
 
 def text_sheet(file: File, named: Iterable[str | int] = (), format: str = "table") -> Sheet:
     """A text file as a sheet. `named` are the columns that the user has named."""
-    if file.head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise InputError("the text is UTF-16; save it as CSV UTF-8")
-    raw_lines = file.head.splitlines(keepends=True)
+    start_bytes = file.text_head[:2048].rstrip(b"\0")
+    if len(_CONTROL.findall(start_bytes)) > 0.05 * len(start_bytes) + 3:
+        raise _binary_file(file)
+    raw_lines = file.text_head.splitlines(keepends=True)
     lines = [line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in raw_lines]
     if not any(line.strip() for line in lines):
         raise InputError("the file is empty")
@@ -71,7 +73,9 @@ def text_sheet(file: File, named: Iterable[str | int] = (), format: str = "table
     def score(cells: list[str]) -> int:
         return sum(letters(cell) in names or meaning(cell) is not None for cell in cells)
 
-    header_line, separator = find_header(lines, score) or _unknown_header(lines)
+    if not (found := find_header(lines, score) or _unknown_header(lines)):
+        raise _binary_file(file) if file.kind else InputError("no table of numbers was found in the text")
+    header_line, separator = found
     header = split_line(lines[header_line].lstrip("#/ ").removesuffix(":"), separator) if header_line >= 0 else []
     header = _with_groups(header, split_line(lines[header_line - 1], separator) if header_line > 0 else [])
     start = header_line + 1
@@ -95,14 +99,18 @@ def text_sheet(file: File, named: Iterable[str | int] = (), format: str = "table
     return Sheet(file.stem, format, header, head, body.read, "\n".join(lines[: max(header_line, 0)]), decimal)
 
 
-def _unknown_header(lines: Sequence[str]) -> tuple[int, str]:
+def _binary_file(file: File) -> InputError:
+    return InputError(f"a binary file{f' ({file.kind})' if file.kind else ''}, in no format that imunet reads")
+
+
+def _unknown_header(lines: Sequence[str]) -> tuple[int, str] | None:
     """The line above the first values, or -1 if there is none of their width, and their separator."""
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
         for separator in ";\t|, ":
             if is_data(cells := split_line(line, separator)):
                 has_header = number > 0 and len(split_line(lines[number - 1], separator)) >= len(cells) - 1
                 return number - 1 if has_header else -1, separator
-    raise InputError("no table of numbers was found, and it is no binary format that imunet reads")
+    return None
 
 
 def _with_groups(header: list[str], above: list[str]) -> list[str]:
@@ -144,7 +152,7 @@ class _Body:
 
     def read(self, types: Types, notes: list[str]) -> Iterator[Batch]:
         broken, skip, previous = 0, self.offset, b""
-        for block in whole_lines(self.file.blocks()):
+        for block in whole_lines(self.file.text_blocks()):
             block, skip = block[skip:], max(0, skip - len(block))
             if not block or block.isspace():
                 continue

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from imunet.io.tables.cells import to_arrow
 from imunet.io.tables.files import BLOCK_BYTES, File
 from imunet.io.tables.sheet import BATCH_ROWS, Sheet, arrow_sheet
 
@@ -41,7 +40,7 @@ def witmotion_sheet(file: File) -> Sheet:
         for start in range(0, len(samples.clock), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
             values = samples.counts[rows] * _SCALES[: len(header) - 1]
-            yield pa.RecordBatch.from_arrays([to_arrow(column) for column in (samples.clock[rows], *values.T)], header)
+            yield pa.RecordBatch.from_arrays([samples.clock[rows], *values.T], header)
 
     sheet = arrow_sheet(file.stem, "WitMotion binary", header, batches)
     sheet.continuous, sheet.zero = True, datetime(2000, 1, 1) if samples.timed else None
