@@ -10,9 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from imunet.functional.hmm import Lengths, checked_lengths
+from imunet.functional.hmm.inference import Lengths, checked_lengths
 from imunet.ops.kalman import kalman
-from imunet.ops.reference.kalman_export import exportable_filter
+from imunet.ops.library import transformed
+from imunet.ops.reference.kalman.export import exportable_filter
 
 
 class KalmanResult(NamedTuple):
@@ -101,7 +102,7 @@ def _square(noise: Tensor) -> Tensor:
 
 def _same_gaps(y: Tensor, may_wait: bool) -> bool:
     """Whether all sequences are known to miss the same channels at the same steps."""
-    if torch.compiler.is_compiling() or not (y.is_cpu or may_wait) or y.is_meta:
+    if torch.compiler.is_compiling() or transformed() or not (y.is_cpu or may_wait) or y.is_meta:
         return False
     y = y.detach()
     if not y.sum().isnan():

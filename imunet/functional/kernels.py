@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from imunet.errors import InputError
+from imunet.ops.library import transformed
 from imunet.ops.rbf import rbf_sum
 from imunet.ops.reference import rbf as reference
 
@@ -65,7 +66,7 @@ def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, group
     if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
         return _unit_matrix(x, vectors, kernel) @ weights
     rows, work_per_row = x.reshape(-1, x.shape[-1]), vectors.numel() + weights.numel()
-    training = torch.is_grad_enabled() and (x.requires_grad or vectors.requires_grad or weights.requires_grad)
+    training = transformed() or (torch.is_grad_enabled() and any(part.requires_grad for part in (x, vectors, weights)))
     if kernel.name != "rbf":
         pieces = rows.split(reference.rows_per_piece(vectors))
         sums = torch.cat([_unit_matrix(piece, vectors, kernel) @ weights for piece in pieces])

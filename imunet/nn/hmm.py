@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from imunet.functional.hmm import (
+from imunet.functional.hmm.fixed_lag import FixedLagPath, fixed_lag_viterbi
+from imunet.functional.hmm.inference import (
     HMMPosterior,
     Lengths,
     ViterbiPath,
@@ -15,7 +16,6 @@ from imunet.functional.hmm import (
     hmm_smooth,
     viterbi,
 )
-from imunet.functional.hmm_fixed_lag import FixedLagPath, fixed_lag_viterbi
 from imunet.nn.emissions import Emissions, store_log_frequencies
 from imunet.ops.hmm import count_transitions
 from imunet.ops.reference.hmm import within

@@ -17,6 +17,7 @@ lengths. It gives the score of the best path into each state, less the best scor
 and for each state at step t + 1 the best state at t to come from (batch, time, K). It has no gradient.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -56,7 +57,9 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
 def _from_logarithm(gradient: Tensor, probabilities: Tensor) -> Tensor:
     """A gradient by log(p) as one by p. What is forbidden gets none, so that it stays forbidden."""
     limit = torch.finfo(gradient.dtype).max
-    return torch.where(probabilities > 0, gradient / probabilities, 0).clamp(-limit, limit)
+    allowed = probabilities > 0
+    divisor = torch.where(allowed, probabilities, 1)  # even an unused quotient by 0 would spoil second derivatives
+    return torch.where(allowed, gradient / divisor, 0).clamp(-limit, limit)
 
 
 def _gradients(by_scores: Tensor, counts: Tensor, weights: Tensor, transition: Tensor, initial: Tensor) -> Gradients:
@@ -120,27 +123,25 @@ def _viterbi_backward(ctx: Any, grad_log_prob: Tensor | None, grad_path: None) -
     return _gradients(weights, count_transitions(path, seed, states), weights, transition, initial)
 
 
-def _adjoint_backward(ctx: Any, *_: Tensor) -> Gradients:
-    raise NotImplementedError("the HMM scans have no second derivative")
-
-
-hmm_filter = define(
+_define = partial(
+    define, refusal="the HMM scans have no second derivative and no forward mode: use backward, grad or jacrev"
+)
+hmm_filter = _define(
     f"hmm_filter({_MODEL}) -> (Tensor, Tensor)", reference.hmm_filter, _fake_posterior, _filter_backward, _save
 )
-hmm_smooth = define(
+hmm_smooth = _define(
     f"hmm_smooth({_MODEL}) -> (Tensor, Tensor)", reference.hmm_smooth, _fake_posterior, _smooth_backward, _save
 )
-hmm_viterbi = define(
+hmm_viterbi = _define(
     f"hmm_viterbi({_MODEL}) -> (Tensor, Tensor)", reference.hmm_viterbi, _fake_viterbi, _viterbi_backward, _save
 )
-hmm_best_scores = define(
+hmm_best_scores = _define(
     "hmm_best_scores(Tensor log_likelihoods, Tensor log_transition, Tensor log_initial) -> (Tensor, Tensor)",
     reference.hmm_best_scores,
     _fake_best_scores,
 )
-hmm_adjoint = define(
+hmm_adjoint = _define(
     f"hmm_adjoint({_MODEL}, Tensor seed, Tensor? sources) -> (Tensor, Tensor, Tensor)",
     reference.hmm_adjoint,
     _fake_adjoint,
-    _adjoint_backward,
 )

@@ -38,9 +38,17 @@ def _backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
     return *kalman_backward(*ctx.saved_tensors, ctx.shared, ctx.smooth, *gradients), None, None, None
 
 
-kalman = define(f"kalman({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)", reference.kalman, _fake, _backward, _save)
+kalman = define(
+    f"kalman({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    reference.kalman,
+    _fake,
+    _backward,
+    _save,
+    plain=reference.kalman,
+)
 kalman_backward = define(
     f"kalman_backward({_ARGUMENTS}, Tensor? dmeans, Tensor? dcovariances, Tensor? dlog_likelihood) -> Tensor[]",
     reference.kalman_backward,
     lambda *args: [tensor.new_empty(tensor.shape) for tensor in args[:8]],
+    refusal="the Kalman filter's gradient cannot be differentiated again: use torch.func.hessian, jacfwd or jvp",
 )

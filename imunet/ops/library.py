@@ -1,18 +1,62 @@
-"""Registers a primitive with `torch.library`."""
+"""Registers a primitive with `torch.library`, and with the transforms of `torch.func`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
 # `torch.library.custom_op` would import dynamo on its first call, which costs a second.
 _LIBRARY = torch.library.Library("imunet", "DEF")
 
 
+def _in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
+    return torch._C._are_functorch_transforms_active() or _in_forward_mode()
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An op whose every derivative is right or raises.
+
+    torch's registered autograd formula fails under `torch.func.grad` and gives zeros in forward mode, so those calls
+    take another way. All others go straight to `op`.
+    """
+
+    op: Any
+    function: Any  # the op as an `autograd.Function`
+    plain: Callable[..., Any] | None
+    has_backward: bool
+
+    def __call__(self, *args: Any) -> Any:
+        if not transformed() and (self.has_backward or not torch.is_grad_enabled()):
+            return self.op(*args)
+        if self.plain is not None and _in_forward_mode():
+            return self.plain(*args)
+        return self.function.apply(*args)
+
+
 def _on_first_call(module: str, name: str) -> Callable[..., Any]:
     """numba and Triton are slow to import, and a process seldom needs both."""
-    return lambda *args: getattr(import_module(module), name)(*args)
+    body = cache(lambda: getattr(import_module(module), name))
+    return lambda *args: body()(*args)
+
+
+def _one_at_a_time(call: Callable[..., Any], count: int, axes: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
+    """A rule for `vmap`. The ops' own batch axis would not do, since they sum gradients over it."""
+    pairs = list(zip(args, axes, strict=True))
+    results = [call(*(x if axis is None else x.select(axis, i) for x, axis in pairs)) for i in range(count)]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
+    return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
 
 
 def define(
@@ -21,18 +65,40 @@ def define(
     fake: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., Any] | None = None,
-) -> Any:
-    """Define `imunet::NAME` and return the op.
+    *,
+    plain: Callable[..., Any] | None = None,
+    refusal: str = "",
+) -> Primitive:
+    """Define `imunet::NAME`.
 
     `reference` is `ops.reference.FAMILY.NAME`. Its twins in `ops.cpu.FAMILY` and `ops.cuda.FAMILY` serve those
-    devices, and it serves every other.
+    devices, and it serves every other. `plain` is a body that torch can differentiate by itself, for forward mode.
+    `refusal` is the message for a derivative that neither it nor `backward` gives.
     """
     name = _LIBRARY.define(schema)
-    family = reference.__module__.rpartition(".")[2]
+    family = reference.__module__.removeprefix("imunet.ops.reference.").partition(".")[0]
     _LIBRARY.impl(name, reference, "CompositeExplicitAutograd")
     _LIBRARY.impl(name, _on_first_call(f"imunet.ops.cpu.{family}", name), "CPU")
     _LIBRARY.impl(name, _on_first_call(f"imunet.ops.cuda.{family}", name), "CUDA")
     torch.library.register_fake(f"imunet::{name}", fake, lib=_LIBRARY)
     if backward is not None:
         torch.library.register_autograd(f"imunet::{name}", backward, setup_context=setup_context, lib=_LIBRARY)
-    return getattr(torch.ops.imunet, name).default
+    op = getattr(torch.ops.imunet, name).default
+
+    def forward(*args: Any) -> Any:
+        results = op(*args)
+        return tuple(results) if isinstance(results, list) else results
+
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(refusal or f"{name} has no such derivative")
+
+    methods: dict[str, Callable[..., Any]] = {
+        "forward": forward,
+        "setup_context": setup_context or (lambda ctx, inputs, output: None),
+        "backward": backward or refuse,
+        "jvp": refuse,
+        "vmap": lambda info, axes, *args: _one_at_a_time(primitive, info.batch_size, axes, args),
+    }
+    function = type(name, (torch.autograd.Function,), {key: staticmethod(method) for key, method in methods.items()})
+    primitive = Primitive(op, function, plain, backward is not None)
+    return primitive

@@ -22,6 +22,7 @@ rbf_sum_backward = define(
     "rbf_sum_backward(Tensor grad, Tensor x, Tensor vectors, Tensor weights, bool to_x) -> (Tensor, Tensor, Tensor)",
     reference.rbf_sum_backward,
     _fake_gradients,
+    plain=reference.rbf_sum_backward,
 )
 
 
@@ -43,4 +44,5 @@ rbf_sum = define(
     lambda x, vectors, weights: x.new_empty(x.shape[0], weights.shape[1]),
     _backward,
     _save_inputs,
+    plain=lambda x, vectors, weights: reference.rbf_matrix(x, vectors) @ weights,
 )

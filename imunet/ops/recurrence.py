@@ -32,4 +32,5 @@ running_sum = define(
     lambda values, keep, initial, reverse: values.new_empty(values.shape),
     _backward,
     _save,
+    plain=reference.running_sum,
 )

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from imunet.functional import fixed_lag_viterbi, hmm_expectations, hmm_filter, hmm_smooth, viterbi
-from imunet.ops.cpu import hmm as cpu
+from imunet.ops.cpu.hmm import scans as cpu
 from imunet.ops.reference import hmm as reference
 
 FUNCTIONS = [hmm_filter, hmm_smooth, viterbi]

@@ -14,7 +14,7 @@ def test_opcheck(draw, name):
     model, lengths = draw(2, 5, 3, dtype=torch.float32), torch.tensor([5, 3])
     others = {"hmm_adjoint": (*model, lengths, torch.ones(2), None), "hmm_best_scores": model}
     arguments = others.get(name) or (*(x.requires_grad_() for x in model), lengths)
-    assert set(torch.library.opcheck(getattr(ops, name), arguments).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(getattr(ops, name).op, arguments).values()) == {"SUCCESS"}
 
 
 def test_a_model_compiles_to_one_graph():

@@ -20,9 +20,9 @@ POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64",
 
 @pytest.fixture
 def cuda():
-    from imunet.ops.cuda import hmm
+    from imunet.ops.cuda.hmm import scans
 
-    return hmm
+    return scans
 
 
 def calls(log_likelihoods, transition, initial, lengths):

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from imunet.functional import kalman_filter, kalman_smooth, running_sum
 from imunet.ops import kalman as ops
 from imunet.ops import recurrence
-from imunet.ops.cpu import kalman as cpu
+from imunet.ops.cpu.kalman import slabs as cpu
 from imunet.ops.reference import kalman as reference
 
 
@@ -55,11 +55,11 @@ def test_float32_gradients_stay_right_with_variances_from_eleven_decades(vehicle
 
 def test_the_ops_pass_opcheck(random_model, op_arguments):
     inputs = [x.clone().requires_grad_() for x in op_arguments(random_model(2, 4, leading=()))]
-    torch.library.opcheck(ops.kalman, (*inputs, None, True, True))
+    torch.library.opcheck(ops.kalman.op, (*inputs, None, True, True))
     arguments = (*(x.detach() for x in inputs), torch.tensor([4, 2]), False, False)
-    torch.library.opcheck(ops.kalman_backward, (*arguments, *ops.kalman(*arguments)))
+    torch.library.opcheck(ops.kalman_backward.op, (*arguments, *ops.kalman(*arguments)))
     inputs = [torch.rand(shape, requires_grad=True) for shape in [(2, 4, 3), (2, 4), (2, 3)]]
-    torch.library.opcheck(recurrence.running_sum, (*inputs, False))
+    torch.library.opcheck(recurrence.running_sum.op, (*inputs, False))
 
 
 def test_compile_and_autocast_change_nothing(vehicle_model):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from imunet.errors import InputError
-from imunet.functional.svm_rows import Rows
+from imunet.functional.svm.rows import FeatureRows
 from imunet.nn import KernelSVM
 
 svm = pytest.importorskip("sklearn.svm")
@@ -49,9 +49,9 @@ def test_a_memory_map_read_in_chunks_gives_the_same_fit(blobs, tmp_path, monkeyp
     x, y = blobs(1500)
     wanted = KernelSVM(6, 4, 16).fit(torch.from_numpy(x), torch.from_numpy(y), subsample=200, epochs=3, batch_size=64)
     np.save(tmp_path / "x.npy", x)
-    monkeypatch.setattr("imunet.functional.svm_rows.CHUNK_VALUES", 6 * 200)
-    reads, read = [], Rows.read
-    monkeypatch.setattr(Rows, "read", lambda rows, indices: reads.append(indices) or read(rows, indices))
+    monkeypatch.setattr("imunet.functional.svm.rows.CHUNK_VALUES", 6 * 200)
+    reads, read = [], FeatureRows.read
+    monkeypatch.setattr(FeatureRows, "read", lambda rows, indices: reads.append(indices) or read(rows, indices))
     mapped = KernelSVM(6, 4, 16).fit(np.load(tmp_path / "x.npy", "r"), y, subsample=200, epochs=3, batch_size=64)
     torch.testing.assert_close(mapped.state_dict(), wanted.state_dict(), rtol=0, atol=0)
     assert max(map(len, reads)) <= 200

@@ -21,7 +21,7 @@ def test_sums_and_gradients_match_explicit_differences(problem, assert_right, de
 
 
 def test_threads_share_the_rows(problem, assert_right, monkeypatch):
-    monkeypatch.setattr("imunet.ops.cpu.rbf.THREADED_FROM", 1)
+    monkeypatch.setattr("imunet.ops.cpu.rbf.sums.THREADED_FROM", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     for rows in 2, 401:
         grad, *inputs = problem(rows, 9, 70, 4)
@@ -85,8 +85,8 @@ def test_float32_is_accurate_far_from_the_origin(problem):
 @pytest.mark.parametrize("to_x", [True, False])
 def test_opcheck(problem, device, to_x):
     grad, x, vectors, weights = problem(9, 4, 6, 3, torch.float32, device)
-    torch.library.opcheck(ops.rbf_sum_backward, (grad, x, vectors, weights, to_x))
-    torch.library.opcheck(ops.rbf_sum, (x.requires_grad_(to_x), vectors.requires_grad_(), weights.requires_grad_()))
+    torch.library.opcheck(ops.rbf_sum_backward.op, (grad, x, vectors, weights, to_x))
+    torch.library.opcheck(ops.rbf_sum.op, (x.requires_grad_(to_x), vectors.requires_grad_(), weights.requires_grad_()))
 
 
 def test_compiles_as_one_graph_for_any_number_of_rows(problem, device):

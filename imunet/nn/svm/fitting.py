@@ -1,8 +1,9 @@
 """The stages of `KernelSVM.fit` and `KernelSVM.reduce`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +11,8 @@ from torch.nn.functional import cross_entropy
 
 from imunet.errors import InputError
 from imunet.functional.kernels import Kernel
-from imunet.functional.svm_rows import Array, Rows, spread_over_classes
-from imunet.functional.svm_solver import Expansion, cluster, descend, project
-
-if TYPE_CHECKING:
-    from imunet.nn.svm.module import KernelSVM
+from imunet.functional.svm.rows import Array, FeatureRows, spread_over_classes
+from imunet.functional.svm.solver import Expansion, cluster, descend, project
 
 LOGITS_PER_MARGIN = 4.0  # what a classic SVM's decision value of 1 is worth
 MARGIN = 1.0  # logits by which the loss wants the right class to lead
@@ -26,6 +24,16 @@ IMITATED_ROWS = 2**15
 SCATTER = 0.4  # of the distance between two rows
 BATCH_SIZE, LARGEST_BATCH = 512, 4096
 BATCHES_PER_PASS = 128  # with many rows, larger batches are both quicker and more accurate
+
+
+Seed = int | torch.Generator | None
+
+
+def random_source(seed: Seed) -> torch.Generator:
+    """A new generator for a number, torch's global one for None, and a generator as it is."""
+    if isinstance(seed, torch.Generator):
+        return seed
+    return torch.default_generator if seed is None else torch.Generator().manual_seed(int(seed))
 
 
 def probe_size(num_vectors: int) -> int:
@@ -40,10 +48,10 @@ def require_positive(**settings: float | None) -> None:
 
 
 @dataclass(frozen=True)
-class Training:
+class MarginProblem:
     """Labelled rows, which of them to learn from, and how."""
 
-    rows: Rows
+    rows: FeatureRows
     indices: Tensor
     class_weights: Tensor
     C: float
@@ -80,20 +88,24 @@ def default_gamma(points: Tensor, kernel: Kernel) -> float:
     return 1 / (float(points.square().sum(1).mean()) or 1)
 
 
-def classic_scores(svm: "KernelSVM", points: Tensor, labels: Tensor, gamma: float, training: Training) -> Tensor:
+def classic_scores(
+    points: Tensor, labels: Tensor, kernel: Kernel, gamma: float, problem: MarginProblem,
+    from_sklearn: Callable[[Any], torch.nn.Module],
+) -> Tensor:  # fmt: skip
     """Rough logits (rows, classes) at `points`, from scikit-learn's SVC on them. Classes it never saw score low."""
     from sklearn.svm import SVC
 
-    scores, present = points.new_full((len(points), len(svm.classes)), -2.0), labels.unique()
+    scores, present = points.new_full((len(points), len(problem.class_weights)), -2.0), labels.unique()
     if len(present) == 1:
         scores[:, present] = 1.0
         return LOGITS_PER_MARGIN * scores
     # libsvm's own linear kernel ignores gamma, and can then take hours on features that are not scaled.
-    kernel = Kernel("poly", degree=1) if svm.kernel.name == "linear" else svm.kernel
-    svc = SVC(C=training.C, kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0, gamma=gamma)
+    kernel = Kernel("poly", degree=1) if kernel.name == "linear" else kernel
+    svc = SVC(C=problem.C, kernel=kernel.name, degree=kernel.degree, coef0=kernel.coef0, gamma=gamma)
+    svc.set_params(random_state=0)  # unused, but it would draw one from NumPy's global generator
     classes = labels.cpu()
-    svc.fit(points.numpy(force=True), classes.numpy(), training.class_weights[classes].numpy())
-    scores[:, present] = svm.from_sklearn(svc).to(points)(points)
+    svc.fit(points.numpy(force=True), classes.numpy(), problem.class_weights[classes].numpy())
+    scores[:, present] = from_sklearn(svc).to(points)(points)
     return LOGITS_PER_MARGIN * scores
 
 
@@ -108,20 +120,27 @@ def reduce_scores(
 
 def _rows_to_imitate(vectors: Tensor, x: Array | None, generator: torch.Generator) -> Tensor:
     """A sample of `x`, or else the support vectors, made up to `IMITATED_ROWS` with points scattered around them."""
-    source = Rows.unlabelled(vectors if x is None else x, vectors)
+    source = FeatureRows.unlabelled(vectors if x is None else x, vectors)
     known = source.read(torch.randperm(len(source.targets), generator=generator)[:IMITATED_ROWS])[0]
     own, first, second = known[torch.randint(len(known), (3, IMITATED_ROWS - len(known)), generator=generator)]
     return torch.cat([known, own + SCATTER * (first - second)])
 
 
-def imitate(teacher: "KernelSVM", budget: int, x: Array | None, like: Tensor, generator: torch.Generator) -> Expansion:
-    """An expansion of `budget` vectors, of `like`'s dtype, whose scores give the same probabilities as `teacher`'s."""
-    points = _rows_to_imitate(teacher.vectors.detach().to(like), x, generator)
+def imitate(
+    teacher: Callable[[Tensor], Tensor], vectors: Tensor, log_gamma: Tensor, kernel: Kernel, budget: int,
+    x: Array | None, generator: torch.Generator,
+) -> Expansion:  # fmt: skip
+    """An expansion of `budget` vectors whose scores give the same probabilities as `teacher`'s.
+
+    `vectors`, `log_gamma` and `kernel` are the teacher's, in the dtype that the result is to have.
+    """
+    points = _rows_to_imitate(vectors, x, generator)
     scores = teacher(points)
     # The teacher need not be calibrated. At this scale the loss attends to its boundaries, whatever its own scale is.
     scale = LOGITS_PER_MARGIN / (float(-scores.topk(2).values.diff().mean()) or 1)
-    probe, log_gamma = points[: probe_size(budget)], teacher.log_gamma.detach().to(like)
-    start = reduce_scores(probe, scale * scores[: len(probe)], budget, log_gamma, teacher.kernel, generator)
-    batches = Rows(points, (scale * scores).softmax(1), like).batches(torch.arange(len(points)), BATCH_SIZE, generator)
-    result = descend(start, teacher.kernel, probe, batches, cross_entropy, FEWEST_STEPS)
+    probe = points[: probe_size(budget)]
+    start = reduce_scores(probe, scale * scores[: len(probe)], budget, log_gamma, kernel, generator)
+    rows = FeatureRows(points, (scale * scores).softmax(1), vectors)
+    batches = rows.batches(torch.arange(len(points)), BATCH_SIZE, generator)
+    result = descend(start, kernel, probe, batches, cross_entropy, FEWEST_STEPS)
     return result._replace(weights=result.weights / scale, bias=result.bias / scale)

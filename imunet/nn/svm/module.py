@@ -9,11 +9,21 @@ import torch
 from torch import Tensor, nn
 
 from imunet.errors import InputError
-from imunet.functional import svm as decisions
 from imunet.functional.kernels import Kernel, grouped_kernel_sums, kernel_sum
-from imunet.functional.svm_rows import CHUNK_VALUES, Array, ClassWeight, Rows, class_weights, hold_out
-from imunet.functional.svm_solver import Expansion
-from imunet.nn.svm import fitting
+from imunet.functional.svm import decisions
+from imunet.functional.svm.rows import CHUNK_VALUES, Array, ClassWeight, FeatureRows, class_weights, hold_out
+from imunet.functional.svm.solver import Expansion
+from imunet.nn.svm.fitting import (
+    MarginProblem,
+    Seed,
+    classic_scores,
+    default_gamma,
+    imitate,
+    probe_size,
+    random_source,
+    reduce_scores,
+    require_positive,
+)
 
 FEWEST_HELD_OUT = 20  # rows; fewer say less about calibration than the fitted rows do
 
@@ -27,6 +37,8 @@ class KernelSVM(nn.Module):
 
     `vectors_per_class` selects libsvm's one-against-one form, which `from_sklearn` gives: the vectors are sorted by
     class, `weights` is (vectors, opponents) and `bias` (classes, opponents). `break_ties` belongs to that form.
+
+    `seed`, here and in each method that draws, is a number, a CPU `torch.Generator`, or None for torch's global one.
     """
 
     def __init__(
@@ -40,6 +52,7 @@ class KernelSVM(nn.Module):
         coef0: float = 0.0,
         vectors_per_class: Sequence[int] | None = None,
         break_ties: bool = False,
+        seed: Seed = None,
     ) -> None:
         super().__init__()
         self.classes: tuple[Any, ...] = tuple(range(classes) if isinstance(classes, int | np.integer) else classes)
@@ -51,8 +64,9 @@ class KernelSVM(nn.Module):
         self.in_features, self.num_vectors, self.kernel = in_features, num_vectors, Kernel(kernel, degree, coef0)
         self.vectors_per_class, self.break_ties = tuple(vectors_per_class or ()), break_ties
         outputs = count - 1 if self.vectors_per_class else count
-        self.vectors = nn.Parameter(torch.randn(num_vectors, in_features))
-        self.weights = nn.Parameter(torch.randn(num_vectors, outputs) / math.sqrt(num_vectors))
+        generator = None if seed is None else random_source(seed)  # the global one of the default device
+        self.vectors = nn.Parameter(torch.randn(num_vectors, in_features, generator=generator))
+        self.weights = nn.Parameter(torch.randn(num_vectors, outputs, generator=generator) / math.sqrt(num_vectors))
         self.bias = nn.Parameter(torch.zeros((count, outputs) if self.vectors_per_class else count))
         self.log_gamma = nn.Parameter(torch.tensor(-math.log(in_features)), requires_grad=kernel != "linear")
 
@@ -119,17 +133,17 @@ class KernelSVM(nn.Module):
         if not hasattr(svc, "support_vectors_") or not hasattr(svc, "classes_"):
             raise InputError(f"from_sklearn needs a fitted SVC or NuSVC, which this {type(svc).__name__} is not")
         count = len(svc.classes_)
-        with torch.random.fork_rng([]):
-            svm = cls(
-                svc.n_features_in_,
-                svc.classes_.tolist(),
-                int(svc.n_support_.sum()),
-                svc.kernel,
-                degree=svc.degree,
-                coef0=float(svc.coef0),
-                vectors_per_class=svc.n_support_.tolist(),
-                break_ties=svc.break_ties and count > 2,
-            ).double()
+        svm = cls(
+            svc.n_features_in_,
+            svc.classes_.tolist(),
+            int(svc.n_support_.sum()),
+            svc.kernel,
+            degree=svc.degree,
+            coef0=float(svc.coef0),
+            vectors_per_class=svc.n_support_.tolist(),
+            break_ties=svc.break_ties and count > 2,
+            seed=0,
+        ).double()
         vectors, signed_weights, intercepts, gamma = (
             torch.tensor(values.toarray() if hasattr(values, "toarray") else values, dtype=torch.float64)
             for values in (svc.support_vectors_, svc.dual_coef_, svc.intercept_, svc._gamma)
@@ -147,18 +161,17 @@ class KernelSVM(nn.Module):
             getattr(self, name).copy_(value)
 
     @torch.no_grad()
-    def reduce(self, budget: int, x: Array | None = None, *, seed: int = 0) -> "KernelSVM":
+    def reduce(self, budget: int, x: Array | None = None, *, seed: Seed = 0) -> "KernelSVM":
         """A new module with `budget` vectors that imitates this one's scores, in torch's default dtype.
 
         It is closest where `x` (rows, features) lies, which needs no labels; without `x`, around the support vectors.
         """
-        with torch.random.fork_rng([]):
-            kernel = self.kernel
-            small = KernelSVM(
-                self.in_features, self.classes, budget, kernel.name, degree=kernel.degree, coef0=kernel.coef0
-            )
-        small.to(self.vectors.device)
-        small._assign(fitting.imitate(self, budget, x, small.vectors, torch.Generator().manual_seed(seed)))
+        kernel = self.kernel
+        small = KernelSVM(
+            self.in_features, self.classes, budget, kernel.name, degree=kernel.degree, coef0=kernel.coef0, seed=0
+        ).to(self.vectors.device)
+        vectors, log_gamma = (part.detach().to(small.vectors) for part in (self.vectors, self.log_gamma))
+        small._assign(imitate(self, vectors, log_gamma, kernel, budget, x, random_source(seed)))
         return small
 
     @torch.no_grad()
@@ -174,7 +187,7 @@ class KernelSVM(nn.Module):
         held_out: int = 2000,
         epochs: int | None = None,
         batch_size: int | None = None,
-        seed: int = 0,
+        seed: Seed = 0,
     ) -> Self:
         """Fit in place to `x` (rows, features), which may be a memory map, and its class indices `y` (rows,).
 
@@ -183,19 +196,17 @@ class KernelSVM(nn.Module):
         by default from the data's variance. `class_weight` is "balanced" or one number for each class; the
         probabilities then hold for classes that are weighted so.
         """
-        fitting.require_positive(gamma=gamma, subsample=subsample)
+        require_positive(gamma=gamma, subsample=subsample)
         rows, weights = self._labelled(x, y, class_weight, to_train=True)
-        generator = torch.Generator().manual_seed(seed)
+        generator = random_source(seed)
         kept, held = hold_out(rows.targets, max(held_out, 0), generator)
-        training = fitting.Training(rows, kept, weights, C, epochs, batch_size, generator)
-        points, labels = training.sample(subsample or fitting.probe_size(self.num_vectors))
-        gamma = gamma or fitting.default_gamma(points, self.kernel)
-        scores, log_gamma = (
-            fitting.classic_scores(self, points, labels, gamma, training),
-            points.new_tensor(gamma).log(),
-        )
-        start = fitting.reduce_scores(points, scores, self.num_vectors, log_gamma, self.kernel, generator)
-        self._assign(training.solve(start, self.kernel, points))
+        problem = MarginProblem(rows, kept, weights, C, epochs, batch_size, generator)
+        points, labels = problem.sample(subsample or probe_size(self.num_vectors))
+        gamma = gamma or default_gamma(points, self.kernel)
+        scores = classic_scores(points, labels, self.kernel, gamma, problem, self.from_sklearn)
+        log_gamma = points.new_tensor(gamma).log()
+        start = reduce_scores(points, scores, self.num_vectors, log_gamma, self.kernel, generator)
+        self._assign(problem.solve(start, self.kernel, points))
         self._calibrate(rows, held if len(held) >= FEWEST_HELD_OUT else kept, weights)
         return self
 
@@ -209,17 +220,17 @@ class KernelSVM(nn.Module):
         class_weight: ClassWeight = None,
         epochs: int | None = None,
         batch_size: int | None = None,
-        seed: int = 0,
+        seed: Seed = 0,
     ) -> Self:
         """Improve vectors, weights and width in place, from their present values, by streaming over every row.
 
         The arguments are `fit`'s. `epochs` counts passes: by default 4, or more if that is under 400 batches.
         """
         rows, weights = self._labelled(x, y, class_weight, to_train=True)
-        every, generator = torch.arange(len(rows.targets)), torch.Generator().manual_seed(seed)
-        training = fitting.Training(rows, every, weights, C, epochs, batch_size, generator)
+        every, generator = torch.arange(len(rows.targets)), random_source(seed)
+        problem = MarginProblem(rows, every, weights, C, epochs, batch_size, generator)
         start = Expansion(*(getattr(self, name).detach() for name in Expansion._fields))
-        self._assign(training.solve(start, self.kernel, training.sample(fitting.probe_size(self.num_vectors))[0]))
+        self._assign(problem.solve(start, self.kernel, problem.sample(probe_size(self.num_vectors))[0]))
         return self
 
     @torch.no_grad()
@@ -232,15 +243,15 @@ class KernelSVM(nn.Module):
         self._calibrate(rows, torch.arange(len(rows.targets)), weights)
         return self
 
-    def _labelled(self, x: Array, y: Array, class_weight: ClassWeight, to_train: bool) -> tuple[Rows, Tensor]:
+    def _labelled(self, x: Array, y: Array, class_weight: ClassWeight, to_train: bool) -> tuple[FeatureRows, Tensor]:
         if to_train and self.vectors_per_class:
             raise InputError(
                 "the solver needs one score for each class: call reduce() on this one-against-one SVM first"
             )
-        rows = Rows.labelled(x, y, len(self.classes), self.vectors.detach())
+        rows = FeatureRows.labelled(x, y, len(self.classes), self.vectors.detach())
         return rows, class_weights(class_weight, rows.targets, len(self.classes))
 
-    def _calibrate(self, rows: Rows, indices: Tensor, weights: Tensor) -> None:
+    def _calibrate(self, rows: FeatureRows, indices: Tensor, weights: Tensor) -> None:
         scores = torch.cat([self(rows.read(part)[0]).cpu() for part in indices.split(self._rows_at_once())])
         factor = decisions.sharpness(scores, rows.targets[indices], weights)
         self.weights.mul_(factor)

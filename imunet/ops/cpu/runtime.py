@@ -1,9 +1,11 @@
 """What the numba kernels share: compilation, threads and output memory."""
 
 import os
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,8 +16,21 @@ import torch
 FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first use, free of the GIL, and cache on disk wherever numba finds a writable folder."""
+@cache
+def _sources_checksum(family: Path) -> str:
+    """Of all that can shape a kernel in the folder `family`: its files, the shared ones, and the RBF's cut-off."""
+    shared = Path(__file__).parent
+    sources = {*family.glob("*.py"), *shared.glob("*.py"), *shared.parent.glob("reference/rbf.py")}
+    return f"{zlib.crc32(b''.join(source.read_bytes() for source in sorted(sources))):08x}"
+
+
+def kernel(function: Callable[..., Any], written_by: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile on first use, free of the GIL, and cache on disk wherever numba finds a writable folder.
+
+    `written_by` is the function that emits the body of a staged kernel.
+    """
+    # numba notices edits only to the kernel's own file, but it files the machine code under this name.
+    function.__qualname__ += "_" + _sources_checksum(Path((written_by or function).__code__.co_filename).parent)
     options = {"nogil": True, "error_model": "numpy", "fastmath": FAST_MATH, **options}
     try:
         return numba.njit(cache=True, **options)(function)

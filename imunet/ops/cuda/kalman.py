@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""The Kalman op on a GPU: the covariance recurrence in Triton, parallel over time. See `reference.kalman_scans`.
+"""The Kalman op on a GPU: the covariance recurrence in Triton, parallel over time. See `reference.kalman.posterior`.
 
 A chunk of steps, run from a state known exactly, leaves a transition A, a covariance C and the information J that
 it holds on that state. So the chunks are the steps of a shorter Kalman model, with F = A, Q = C, R = I and, for
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from imunet.ops.cuda.recurrence import affine, chunk_length, product, warps_for
 from imunet.ops.reference import kalman as reference
-from imunet.ops.reference.kalman_scans import Gains, Scans
+from imunet.ops.reference.kalman.posterior import Gains, Scans
 
 MOST_STATES = 32  # or channels. Larger matrices do not fit in registers, and take the plain loop.
 

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from imunet.ops.library import transformed
+
 # By item size. Smaller kernel values count for nothing, and lead to denormal products, which CPUs are slow at.
 LOWEST_EXPONENT = {4: -40.0, 8: -400.0}
 PIECE_SIZE = 2**20  # values of the kernel matrix held at once: within a CPU's cache, yet worth several threads
@@ -18,6 +20,10 @@ def rows_per_piece(vectors: Tensor) -> int:
 def rbf_matrix(x: Tensor, vectors: Tensor) -> Tensor:
     """`exp(-|x - vector|²)`, (..., vectors)."""
     exponent = x @ (2 * vectors.T) - (vectors * vectors).sum(1) - (x * x).sum(-1, keepdim=True)
+    if (exponent.requires_grad or transformed()) and not torch.compiler.is_exporting():
+        # On a vector, rounding can take the exponent above 0, where the clamp would drop the second derivative.
+        exponent = exponent - exponent.detach().clamp(min=0)
+        return exponent.clamp(min=LOWEST_EXPONENT[x.dtype.itemsize]).exp()
     return exponent.clamp(LOWEST_EXPONENT[x.dtype.itemsize], 0.0).exp()
 
 

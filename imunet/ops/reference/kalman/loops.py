@@ -1,4 +1,4 @@
-"""The Kalman op in plain torch: its two scans as loops over time. `kalman_scans` has the notation."""
+"""The Kalman op in plain torch: its two scans as loops over time. `posterior` has the notation."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from imunet.ops.reference.kalman_scans import Gains, Posterior, Scans
+from imunet.ops.reference.kalman.posterior import Gains, Posterior, Scans
 from imunet.ops.reference.scan import Tensors, scan
 
 

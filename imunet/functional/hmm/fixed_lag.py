@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from imunet.functional.hmm import checked_model
+from imunet.functional.hmm.inference import checked_model
 from imunet.ops import hmm as ops
 from imunet.ops.reference import hmm as plain
 

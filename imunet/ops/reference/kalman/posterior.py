@@ -46,16 +46,16 @@ def _outer(a: Tensor, b: Tensor, like: Tensor) -> Tensor:
     return torch.einsum(f"bti,btj->{kept}ij", a, b).reshape(*like.shape[:2], a.shape[-1], b.shape[-1])
 
 
-def _symmetric(x: Tensor) -> Tensor:
+def symmetric(x: Tensor) -> Tensor:
     return 0.5 * (x + x.mT)
 
 
-def _shifted(x: Tensor, by: int) -> Tensor:
+def shifted(x: Tensor, by: int) -> Tensor:
     """x[t - by] at each step t, and 0 where there is none."""
     return pad(x, (0, 0) * (x.ndim - 2) + (by, -by))
 
 
-def _where(steps: Tensor, x: Tensor, otherwise: Tensor | float = 0.0) -> Tensor:
+def at_steps(steps: Tensor, x: Tensor, otherwise: Tensor | float = 0.0) -> Tensor:
     return torch.where(steps[(..., *(None,) * (x.ndim - 2))], x, otherwise)
 
 
@@ -66,29 +66,29 @@ class Posterior:
         self.scans, self.inputs = scans, inputs
         device = inputs[0].device
         self.dtype = torch.float32 if device.type == "mps" else torch.float64
-        y, F, H, Q, R, control, m0, P0 = (x.detach().to(self.dtype) for x in inputs)
+        y, F, H, Q, R, control, m0, P0 = (x.to(self.dtype) for x in inputs)
         time = torch.arange(y.shape[1], device=device)[None]
         self.later, self.within = time > 0, None if lengths is None else time < lengths[:, None]
         if self.within is not None:  # past its end, a sequence becomes a model that is certain of 0
-            y = _where(self.within, y, torch.nan)
-            F, H, Q, R, control = (_where(self.within, x) for x in (F, H, Q, R, control))
-            m0, P0 = (_where(self.within[:, :1], x) for x in (m0, P0))
+            y = at_steps(self.within, y, torch.nan)
+            F, H, Q, R, control = (at_steps(self.within, x) for x in (F, H, Q, R, control))
+            m0, P0 = (at_steps(self.within[:, :1], x) for x in (m0, P0))
         self.F, self.H = F, H
         seen = ~y.isnan()
-        self.gains = gains = scans.gains(seen[:1] if shared else seen, F, H, *map(_symmetric, (Q, R, P0)))
+        self.gains = gains = scans.gains(seen[:1] if shared else seen, F, H, *map(symmetric, (Q, R, P0)))
 
         def innovations(predicted: Tensor) -> Tensor:
             return torch.where(seen, y - _times(predicted, H.mT), 0.0)
 
-        control = _where(self.later, control, m0)
+        control = at_steps(self.later, control, m0)
         self.means = scans.affine(gains.L, control + _times(innovations(control), gains.G), False)
-        self.predicted = control + _where(self.later, _times(_shifted(self.means, 1), F.mT))
+        self.predicted = control + at_steps(self.later, _times(shifted(self.means, 1), F.mT))
         self.innovations = innovations(self.predicted)
         self.weighted = _times(self.innovations, gains.W)
 
     def _from_later_steps(self, source: Tensor) -> Tensor:
         """What reaches each filtered state when each later step hands `source` back to the state before it."""
-        return _shifted(self.scans.affine(self.gains.L.mT, source, True), -1)
+        return shifted(self.scans.affine(self.gains.L.mT, source, True), -1)
 
     def _pulls(self) -> Tensor:
         return self._from_later_steps(_times(self.weighted, self.H, self.F))
@@ -101,7 +101,7 @@ class Posterior:
         means, C = self.means, self.gains.C
         log_likelihood = self.gains.normalizer.sum(1) - 0.5 * (self.weighted * self.innovations).sum((1, 2))
         if smooth:
-            means, C = means + _times(self._pulls(), C), _symmetric(C - _times(C, self._curvatures(), C))
+            means, C = means + _times(self._pulls(), C), symmetric(C - _times(C, self._curvatures(), C))
         return tuple(x.to(self.inputs[0].dtype).contiguous() for x in (means, C, log_likelihood))
 
     def gradients(self, smooth: bool, *given: Tensor | None) -> list[Tensor]:
@@ -115,7 +115,7 @@ class Posterior:
         if smooth and dmeans is not None:
             dinnovations += self._back_through_pulls(dmeans)
         if dcovariances is not None:
-            self.dC += self._back_through_curvatures(_symmetric(dcovariances)) if smooth else dcovariances
+            self.dC += self._back_through_curvatures(symmetric(dcovariances)) if smooth else dcovariances
         self.dS += 0.5 * _outer(weight[:, None, None] * self.weighted, self.weighted, W)
         self.dS -= 0.5 * weight.sum_to_size(len(W))[:, None, None, None] * W
         dy, dpredicted = self._back_through_means(
@@ -124,14 +124,14 @@ class Posterior:
         dR, dP = self._back_through_gains()
         dF = self.dF
         if self.within is not None:
-            dF, dpredicted, dP = (_where(self.within, x) for x in (dF, dpredicted, dP))
-        dcontrol, dQ = _where(self.later, dpredicted), _where(self.later, dP)
+            dF, dpredicted, dP = (at_steps(self.within, x) for x in (dF, dpredicted, dP))
+        dcontrol, dQ = at_steps(self.later, dpredicted), at_steps(self.later, dP)
         pairs = zip((dy, dF, self.dH, dQ, dR, dcontrol, dpredicted[:, :1], dP[:, :1]), self.inputs, strict=True)
         return [d.sum_to_size(x.shape).to(x.dtype, copy=True, memory_format=torch.contiguous_format) for d, x in pairs]
 
     def _back_through_pulls(self, dmeans: Tensor) -> Tensor:
         F, H, (_, C, G, W, L, _) = self.F, self.H, self.gains
-        pulls, dpulls = self._pulls(), _shifted(self.scans.affine(L, _times(dmeans, C), False), 1)
+        pulls, dpulls = self._pulls(), shifted(self.scans.affine(L, _times(dmeans, C), False), 1)
         residuals = self.weighted - _times(pulls, G.mT)
         dpriors = _times(dpulls, F.mT)
         dinnovations = _times(dpriors, H.mT, W)
@@ -145,7 +145,7 @@ class Posterior:
     def _back_through_curvatures(self, dsmoothed: Tensor) -> Tensor:
         F, H, (_, C, G, W, L, _) = self.F, self.H, self.gains
         curvatures = self._curvatures()
-        carried = _times(F, _shifted(self.scans.affine(L, -_times(C, dsmoothed, C), False), 1))
+        carried = _times(F, shifted(self.scans.affine(L, -_times(C, dsmoothed, C), False), 1))
         WH, A = _times(W, H), torch.eye(F.shape[-1], dtype=F.dtype, device=F.device) - _times(G.mT, H)
         bent, dpriors = _times(curvatures, A), _times(carried, F.mT)
         dA = 2 * _times(bent, dpriors)
@@ -164,7 +164,7 @@ class Posterior:
 
         dmeans = dmeans + self._from_later_steps(_times(step(dmeans)[1], F))
         dy, dpredicted = step(dmeans)
-        self.dF += _outer(dpredicted, _shifted(self.means, 1), F)
+        self.dF += _outer(dpredicted, shifted(self.means, 1), F)
         self.dH -= _outer(dy, self.predicted, H)
         self.dB += _outer(self.weighted, dmeans, G)
         return dy, dpredicted
@@ -174,12 +174,12 @@ class Posterior:
 
         def step(dC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             GdC = _times(G, dC)
-            dS = _symmetric(self.dS + _times(GdC - self.dB, G.mT))
+            dS = symmetric(self.dS + _times(GdC - self.dB, G.mT))
             dB = _times(dS, H) + self.dB - 2 * GdC
-            return dS, dB, dC + _symmetric(_times(H.mT, dB))
+            return dS, dB, dC + symmetric(_times(H.mT, dB))
 
-        dC = _symmetric(self.dC)
+        dC = symmetric(self.dC)
         dS, dB, dP = step(dC + self._from_later_steps(_times(F.mT, step(dC)[2], F)))
-        self.dF += 2 * _times(dP, F, _shifted(C, 1)).sum_to_size(F.shape)
+        self.dF += 2 * _times(dP, F, shifted(C, 1)).sum_to_size(F.shape)
         self.dH += _times(dB + _times(dS, H), P).sum_to_size(H.shape)
         return dS, dP

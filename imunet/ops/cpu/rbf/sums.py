@@ -11,7 +11,7 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
-from imunet.ops.cpu.matmul import SHORT, TILE_BYTES, add_product, multiply_by_product, set_exp2_of_product
+from imunet.ops.cpu.rbf.products import SHORT, TILE_BYTES, add_product, multiply_by_product, set_exp2_of_product
 from imunet.ops.cpu.runtime import kernel, run_split
 
 HEIGHT, BLOCK = 96, 64

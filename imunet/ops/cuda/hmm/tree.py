@@ -7,7 +7,7 @@ pieces, and `outer` (batch, groups + 1, K) those between groups.
 import triton
 import triton.language as tl
 
-from imunet.ops.cuda.hmm_chunks import NEVER, finite
+from imunet.ops.cuda.hmm.chunks import NEVER, finite
 
 _SIZES = ["pieces", "groups"]
 

@@ -1,7 +1,7 @@
 # mypy: allow-untyped-defs
 """The filter's and the smoother's passes. Covariances do not depend on the data, so they have passes of their own.
 
-Vectors are rows. Arguments are tables of matrices (see `kalman_matrix`), indexed by sequence and step. Step t
+Vectors are rows. Arguments are tables of matrices (see `matrix`), indexed by sequence and step. Step t
 finds its gains at `slots[t]`: once a fixed model has settled, all later steps share one slot.
 
     F, H, Q, R   transition, observation, process noise, measurement noise
@@ -13,11 +13,12 @@ finds its gains at `slots[t]`: once a fixed model has settled, all later steps s
 
 import math
 
-from imunet.ops.cpu.kalman_matrix import at, where_measured, zeros
+from imunet.ops.cpu.kalman.matrix import at, where_measured, zeros
 from imunet.ops.cpu.runtime import kernel
 
 LOG_2PI = math.log(2 * math.pi)
 SETTLED = 1e-13  # relative change in a covariance that counts as none
+DIFFUSE = 1e9  # a variance this many times a channel's noise leaves an update about seven digits
 
 
 def inlined(function):
@@ -53,12 +54,12 @@ def negligible(change, scale):
 def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normalizers):
     """Fill `slots` and, for each slot, C, G, W and the log of the innovation density's constant.
 
-    Returns the most slots that a sequence took.
+    Returns the most slots that a sequence took, and whether an innovation's variance ever swamped its noise.
     """
     fixed = max(Fs.shape[1], Hs.shape[1], Qs.shape[1], Rs.shape[1]) == 1
     F, H, C = zeros(Fs), zeros(Hs), zeros(Fs)
     Ft, Ht, memory = zeros(F), zeros(H.T), zeros(F)
-    R, unit, used = zeros(Rs), identity(Rs), 1
+    R, unit, used, suspect = zeros(Rs), identity(Rs), 1, False
     for b in range(slots.shape[0]):
         slot, steady, settled = -1, False, False
         for t in range(lengths[b]):
@@ -92,6 +93,7 @@ def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normal
                 if math.isnan(now[0, i]):
                     Z[i][:] = zeros(now)
                     continue
+                suspect |= S[i, i] > DIFFUSE * R[i, i]
                 inverse = 1.0 / S[i, i]
                 for j in range(i + 1, S.columns):
                     share = S[i, j] * inverse
@@ -119,7 +121,32 @@ def filter_covariances(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normal
             at(Ws, b, slot)[:] = Z.T @ Z
             normalizers[b, slot] = 0.5 * (normalizer + math.log(product))
         used = max(used, slot + 1)
-    return used
+    return used, suspect
+
+
+@kernel
+def spoilt_steps(y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs):
+    """The steps up to the last at which the prior, and not the process noise, lets rounding hide a channel's noise."""
+    spoilt = 0
+    for b in range(slots.shape[0]):
+        prior, widest, swamped = at(P0, b, 0), 0.0, False
+        for j in range(prior.columns):
+            widest = max(widest, prior[j, j])
+        for t in range(lengths[b]):
+            if t == 0 or slots[b, t] != slots[b, t - 1]:
+                F, H, R = at(Fs, b, t), at(Hs, b, t), at(Rs, b, t)
+                inherited = F @ at(Cs, b, max(slots[b, t] - 1, 0)) @ F.T
+                if t == 0:  # a later chunk's prior holds one step's noise
+                    inherited[:] = prior - at(Qs, b, 1)
+                swamped = False
+                for i in range(R.columns):
+                    spread = 0.0
+                    for j in range(H.columns):
+                        spread += H[i, j] * H[i, j] * min(inherited[j, j], widest)
+                    swamped |= not (spread <= DIFFUSE * R[i, i] or math.isnan(at(y, b, t)[0, i]))
+            if swamped:
+                spoilt = max(spoilt, t + 1)
+    return spoilt
 
 
 @kernel
@@ -166,8 +193,11 @@ def smooth_means(Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered, pull
 
 @kernel
 def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, covariances):
-    """Fill the curvatures and the smoothed covariances."""
-    smoothed = zeros(Fs)
+    """Fill the curvatures and the smoothed covariances.
+
+    Returns the least share of a filtered variance at step 0 that the smoothed one keeps.
+    """
+    smoothed, least_share = zeros(Fs), 1.0
     for b in range(slots.shape[0]):
         curvature, slot, settled = zeros(Fs), -1, False
         for t in range(lengths[b] - 1, -1, -1):
@@ -182,6 +212,11 @@ def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, covarianc
                 settled = slot == later and negligible(earlier - curvature, earlier)
                 curvature[:] = earlier
             at(covariances, b, t)[:] = smoothed
+        for i in range(smoothed.columns if lengths[b] else 0):
+            filtered = at(Cs, b, 0)[i, i]
+            if filtered > 0:
+                least_share = min(least_share, smoothed[i, i] / filtered)
+    return least_share
 
 
 @kernel

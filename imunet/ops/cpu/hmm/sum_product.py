@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol
 
-from imunet.ops.cpu.hmm_rows import LN2, Rows, Total, fma, groups
-from imunet.ops.cpu.staging import (
+from imunet.ops.cpu.exponential import LN2, binary_exponent, exp, inverse_scale, power_of_two, split_exp
+from imunet.ops.cpu.hmm.rows import StateRows, Total, groups
+from imunet.ops.cpu.vectors import (
     F32,
     F64,
     I1,
@@ -21,6 +22,7 @@ from imunet.ops.cpu.staging import (
     Variable,
     call,
     constant,
+    fma,
     loop,
     maximum,
     minimum,
@@ -39,7 +41,7 @@ _SAFE_FLOAT32, _SAFE_FLOAT64 = 1e-20, 1e-200
 class Sequence:
     """One sequence's views. If `returns`, the forward scan leaves in `kept` what the backward one needs."""
 
-    rows: Rows
+    rows: StateRows
     log_likelihoods: Array
     initial: Array
     steps: Value
@@ -89,13 +91,13 @@ class _ScaledFilter:
             self.levels.add(level)
             self.likelihoods[offset * rows.width].store(row - level)
         for at in loop(0, count * rows.width, 32):
-            self.likelihoods[at].store(rows.exp(self.likelihoods[at].load(32)))
+            self.likelihoods[at].store(exp(self.likelihoods[at].load(32)))
 
     def step(self, first: Value, offset: Value) -> None:
         rows, t = self.rows, first + offset
-        self.exponents.set(self.exponents.get() + rows.exponent(self.mass.get().first(), I64))
+        self.exponents.set(self.exponents.get() + binary_exponent(self.mass.get().first(), I64))
         likelihood = self.likelihoods[offset * rows.width].load(rows.width)
-        joint = self.predicted.get() * (likelihood * rows.inverse_scale(self.mass.get()))
+        joint = self.predicted.get() * (likelihood * inverse_scale(self.mass.get()))
         self.predicted.set(rows.product(joint, self.transition))
         self.smallest.set(minimum(self.predicted.get(), self.smallest.get()))
         self.mass.set(rows.sum(joint))
@@ -179,14 +181,14 @@ class Wide:
     offsets: Array
 
     @staticmethod
-    def _ring(rows: Rows, row: Value) -> Array:
+    def _ring(rows: StateRows, row: Value) -> Array:
         """The row twice over, so that a load from it is a rotation."""
         ring = Array.on_stack(rows.element, 2 * rows.width + rows.states)
         ring.store(row)
         ring[rows.states].store(row)
         return ring
 
-    def _predict(self, rows: Rows, mantissa: Value, exponent: Value) -> tuple[Value, Value]:
+    def _predict(self, rows: StateRows, mantissa: Value, exponent: Value) -> tuple[Value, Value]:
         mantissas, exponents = self._ring(rows, mantissa), self._ring(rows, exponent)
 
         def rotated(ring: Array, diagonal: Value) -> Value:
@@ -201,7 +203,7 @@ class Wide:
         finite_top = maximum(top.get(), rows.lowest)
         for diagonal in loop(0, self.offsets.shape[0]):
             term = rotated(mantissas, diagonal) * self.tables[diagonal][0].load(rows.width)
-            total.set(fma(term, rows.power_of_two(term_exponent(diagonal) - finite_top), total.get()))
+            total.set(fma(term, power_of_two(term_exponent(diagonal) - finite_top), total.get()))
         return total.get(), top.get()
 
     def forward(self, sequences: list[Sequence]) -> list[Filtered]:
@@ -212,12 +214,12 @@ class Wide:
         probs, mass = Variable(rows.full(0)), Variable(rows.max(rows.full(1)))
         impossible, done, exponents = Variable(constant(I1, 0)), Variable(constant(I64, 0)), Total()
         for t in loop(0, sequence.steps, unless=impossible):
-            mantissa, exponent = rows.split_exp(rows.load(sequence.log_likelihoods[t], -math.inf))
+            mantissa, exponent = split_exp(rows.load(sequence.log_likelihoods[t], -math.inf))
             # Exponents are floats, and stay exact only while they are small: take out what the states share.
             shared = maximum(rows.max(exponent), rows.lowest)
             mantissa = mantissa * predicted[0].get()
-            exponent = exponent - shared + predicted[1].get() + rows.exponent(mantissa).to(rows.element)
-            mantissa = mantissa * rows.inverse_scale(mantissa)
+            exponent = exponent - shared + predicted[1].get() + binary_exponent(mantissa).to(rows.element)
+            mantissa = mantissa * inverse_scale(mantissa)
             level = rows.max(exponent)
             exponents.add(shared)
             exponents.add(level)
@@ -227,7 +229,7 @@ class Wide:
                 total, top = self._predict(rows, mantissa, exponent)
                 predicted[0].set(total)
                 predicted[1].set(top)
-                joint = mantissa * rows.power_of_two(exponent)
+                joint = mantissa * power_of_two(exponent)
                 mass.set(rows.sum(joint))
                 probs.set(joint / mass.get())
                 done.set(t + 1)
@@ -246,7 +248,7 @@ class Wide:
         earlier = Variable(rows.full(0))
         for diagonal in loop(0, self.offsets.shape[0]):
             table, offset = self.tables[diagonal], self.offsets[diagonal].load()
-            share = rows.power_of_two(exponent + table[3].load(rows.width) - tops[offset].load(rows.width))
+            share = power_of_two(exponent + table[3].load(rows.width) - tops[offset].load(rows.width))
             share = share * (mantissa * table[2].load(rows.width))
             ratio = ratios[offset].load(rows.width)
             earlier.set(fma(share, ratio, earlier.get()))
@@ -289,7 +291,7 @@ def _scan(
     initial: Array, lengths: Array, seeds: Array | None, sources: Array | None, output: Array, totals: Array,
     kept: Array, flows: Array | None, counts: Array | None,
 ) -> None:  # fmt: skip
-    rows = Rows(states, output.element)
+    rows = StateRows(states, output.element)
     kept = kept.with_width(rows.width)
 
     def sequence_at(index: Value) -> Sequence:

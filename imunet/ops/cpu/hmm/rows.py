@@ -1,33 +1,27 @@
 """Arithmetic on a row of one number per state, held in SIMD registers by a staged kernel."""
 
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 
 from llvmlite import ir
 
-from imunet.ops.cpu.staging import (
+from imunet.ops.cpu.exponential import FORMATS
+from imunet.ops.cpu.vectors import (
     F32,
     F64,
-    I32,
-    I64,
     Array,
     Value,
     Variable,
     call,
     constant,
+    fma,
     loop,
     maximum,
     minimum,
-    where,
 )
 
 REGISTER_BYTES = 32
 UNROLLED_STATES = 8  # above this, a product with a matrix is a loop over its rows
-LN2 = math.log(2)
-_LN2_HEAD = 0.693145751953125  # few enough bits that a multiple of it is exact
-_LN2_TAIL = 1.42860682030941723212e-6
 
 
 def padded_width(states: int, itemsize: int) -> int:
@@ -48,22 +42,16 @@ def groups(chosen: Array, together: int) -> Iterator[list[Value]]:
         yield [chosen[minimum(position + member, chosen.shape[0] - 1)].load() for member in range(together)]
 
 
-def fma(a: Value, b: Value | float, c: Value | float) -> Value:
-    return call("fmuladd", a, b, c)
-
-
-class Rows:
+class StateRows:
     """Rows of `states` numbers of type `element`, padded to `width` lanes."""
 
     def __init__(self, states: int, element: ir.Type) -> None:
         single = element == F32
         self.states, self.element, self.width = states, element, padded_width(states, 4 if single else 8)
         self._lanes = min(self.width, REGISTER_BYTES // (4 if single else 8))
-        self._integer, self._fraction_bits, self._bias = (I32, 23, 127) if single else (I64, 52, 1023)
-        self._exp_degree = 7 if single else 13
         # Enough separate sums of rows to hide each instruction's latency, and few enough to stay in registers.
         self.chains = min(states, max(1, min(4, 12 * self._lanes // self.width)))
-        self.lowest = -(2.0**self._bias)
+        self.lowest = -(2.0 ** FORMATS[element].bias)
 
     def full(self, number: float, padding: float | None = None) -> Value:
         rest = [number if padding is None else padding] * (self.width - self.states)
@@ -137,46 +125,6 @@ class Rows:
             add(first, chains)
         add(whole, self.states - whole)
         return fold(plus, [total.get() for total in running])
-
-    def exponent(self, positive: Value, element: ir.Type = I32) -> Value:
-        """floor(log2(positive)), as an integer."""
-        return (positive.bits_as(self._integer) >> self._fraction_bits).to(element) - self._bias
-
-    def inverse_scale(self, positive: Value) -> Value:
-        """2 ** -exponent(positive)."""
-        field = positive.bits_as(self._integer) & ((2 * self._bias + 1) << self._fraction_bits)
-        return (constant(self._integer, (2 * self._bias) << self._fraction_bits) - field).bits_as(self.element)
-
-    def _power_from(self, shifted: Value) -> Value:
-        return (shifted.bits_as(self._integer) << self._fraction_bits).bits_as(self.element)
-
-    @property
-    def _shift(self) -> float:
-        """Adding this rounds to a whole number, and leaves it, biased as an exponent, in the lowest bits."""
-        return 1.5 * 2.0**self._fraction_bits + self._bias
-
-    def power_of_two(self, whole: Value) -> Value:
-        """0 where it underflows."""
-        return self._power_from(maximum(whole, -self._bias) + self._shift)
-
-    def _exp_of_rest(self, x: Value, whole: Value) -> Value:
-        """exp(x - whole * ln 2), for the nearest `whole`. Even and odd terms run side by side."""
-        rest = fma(whole, -_LN2_TAIL, fma(whole, -_LN2_HEAD, x))
-        square = rest * rest
-        pairs = [fma(rest, 1 / math.factorial(n), 1 / math.factorial(n - 1)) for n in range(self._exp_degree, 0, -2)]
-        return reduce(lambda higher, pair: fma(higher, square, pair), pairs)
-
-    def exp(self, x: Value) -> Value:
-        """For x up to 0."""
-        x = maximum(x, -self._bias * LN2)
-        shifted = fma(x, 1 / LN2, self._shift)
-        return self._exp_of_rest(x, shifted - self._shift) * self._power_from(shifted)
-
-    def split_exp(self, x: Value) -> tuple[Value, Value]:
-        """exp(x) as a mantissa near 1 and a whole exponent, for any x."""
-        whole = call("rint", x * (1 / LN2))
-        no_fraction_left = call("fabs", whole) > 2.0 ** (self._fraction_bits - 1)
-        return where(no_fraction_left, 1, self._exp_of_rest(x, whole)), whole
 
 
 class Total:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from imunet.ops.cpu.hmm_max import best_scores_scan, keeps_pointers, viterbi_scan
-from imunet.ops.cpu.hmm_rows import padded_width
-from imunet.ops.cpu.hmm_sum import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
+from imunet.ops.cpu.hmm.max_product import best_scores_scan, keeps_pointers, viterbi_scan
+from imunet.ops.cpu.hmm.rows import padded_width
+from imunet.ops.cpu.hmm.sum_product import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
 from imunet.ops.cpu.runtime import run_split
 from imunet.ops.cpu.staging import staged
 
@@ -46,7 +46,7 @@ def _with_transpose(matrix: np.ndarray, padding: float) -> np.ndarray:
 
 
 def _diagonals(transition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The tables and offsets of `hmm_sum.Wide`."""
+    """The tables and offsets of `sum_product.Wide`."""
     states = len(transition)
     state = np.arange(states)
     origins, targets = transition.nonzero()

@@ -13,8 +13,8 @@ import torch
 import triton
 from torch import Tensor
 
-from imunet.ops.cuda.hmm_chunks import backward_chunks, forward_chunks, trace_chunks
-from imunet.ops.cuda.hmm_tree import backward_groups, forward_groups
+from imunet.ops.cuda.hmm.chunks import backward_chunks, forward_chunks, trace_chunks
+from imunet.ops.cuda.hmm.tree import backward_groups, forward_groups
 from imunet.ops.reference import hmm as reference
 
 MOST_STATES = 128  # a K × K tile must fit in one program's registers

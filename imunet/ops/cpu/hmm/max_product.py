@@ -3,8 +3,8 @@
 import math
 from functools import reduce
 
-from imunet.ops.cpu.hmm_rows import Rows, Total, fold, groups
-from imunet.ops.cpu.staging import (
+from imunet.ops.cpu.hmm.rows import StateRows, Total, fold, groups
+from imunet.ops.cpu.vectors import (
     I8,
     I32,
     I64,
@@ -34,7 +34,7 @@ def keeps_pointers(states: int, together: int) -> bool:
 class _Decoder:
     """One sequence's recursion."""
 
-    def __init__(self, rows: Rows, tables: Array, log_likelihoods: Array, log_initial: Array, path: Array) -> None:
+    def __init__(self, rows: StateRows, tables: Array, log_likelihoods: Array, log_initial: Array, path: Array) -> None:
         self.rows, self.tables, self.log_likelihoods, self.path = rows, tables, log_likelihoods, path
         self.ahead, self.scores = Variable(rows.load(log_initial, -math.inf)), Variable(rows.full(0))
         self.levels, self.state, self.inputs = Total(), Variable(constant(I64, 0)), Variable(rows.full(0))
@@ -91,7 +91,7 @@ def viterbi_scan(
 
     Sequences run `together` at a time for as long as the shortest of them lasts, and then alone.
     """
-    rows = Rows(states, log_likelihoods.element)
+    rows = StateRows(states, log_likelihoods.element)
     tables, kept = tables.with_width(rows.width), kept.with_width(rows.width)
     everyone = range(together)
 
@@ -134,7 +134,7 @@ def best_scores_scan(
     states: int, tables: Array, chosen: Array, log_likelihoods: Array, log_initial: Array, scores: Array, origins: Array
 ) -> None:
     """It levels off at every step, so that cutting a stream into chunks changes no bit."""
-    rows = Rows(states, scores.element)
+    rows = StateRows(states, scores.element)
     for (index,) in groups(chosen, 1):
         ahead = Variable(rows.load(log_initial[index], -math.inf))
         for t in loop(0, scores.shape[1]):

@@ -1,13 +1,13 @@
 # mypy: allow-untyped-defs
-"""The passes of `kalman_forward` in reverse mode, in the order in which they run. Its notation holds here.
+"""The passes of `forward` in reverse mode, in the order in which they run. Its notation holds here.
 
 `dX` is the gradient of X, and each pass adds to it. The passes over means gather, slot by slot, the gradients of
 C, of B = H P, of S = H P H' + R (as it acts through W alone) and of the normalizer. `filter_covariances` then
 takes those back to the model, once for all the sequences that share them.
 """
 
-from imunet.ops.cpu.kalman_forward import identity, inlined, symmetric
-from imunet.ops.cpu.kalman_matrix import at, zeros
+from imunet.ops.cpu.kalman.forward import identity, inlined, symmetric
+from imunet.ops.cpu.kalman.matrix import at, zeros
 from imunet.ops.cpu.runtime import kernel
 
 

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from imunet.ops.cpu import kalman_backward as backward
-from imunet.ops.cpu import kalman_forward as forward
-from imunet.ops.cpu.kalman_matrix import record, records
+from imunet.ops.cpu.kalman import backward, diffuse, forward
+from imunet.ops.cpu.kalman.matrix import record, records
 from imunet.ops.cpu.runtime import run_split
 from imunet.ops.reference import kalman as reference
 
@@ -20,6 +19,8 @@ SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
 SEGMENT_STEPS = 4096  # the filter takes a longer sequence in pieces
 THREADED_STEPS = 4096  # fewer are done before a second thread wakes
 MOST_STATES = 64  # or channels. Larger matrices would overflow a thread's stack, and take the plain loop.
+# By the results' item size. A smoothed variance that keeps a share s of the filtered one is off by up to 1e-16 / s².
+LEAST_SHARE = {4: 1e-6, 8: 1e-5}
 
 
 class _Inputs(NamedTuple):
@@ -63,6 +64,7 @@ class _Slabs:
     def __init__(self, first: int, last: int, inputs: _Inputs, lengths: np.ndarray, shared: bool) -> None:
         self._all, self._lengths, self._shared = inputs, lengths, shared
         self.steps = inputs.y.shape[1]
+        self.spoilt = 0  # first steps that a diffuse prior has robbed of their digits, in any slab so far
         self._starts = range(first, last, min(max(1, SLAB_STEPS // self.steps), last - first))
         size = (1 if shared else self._starts.step, self.steps)
         self._gains = (np.empty(size, np.int32), *_side_by_side(size, inputs.F, inputs.H, inputs.R), np.empty(size))
@@ -77,7 +79,9 @@ class _Slabs:
             self.owns_covariances = not self._shared or start == 0
             if self.new_gains:
                 self.slots, self.C, self.G, self.W, self.normalizers = gains = [t[: self.count] for t in self._gains]
-                self.used_slots = forward.filter_covariances(x.y, x.F, x.H, x.Q, x.R, x.P0, self.lengths, *gains)
+                self.used_slots, suspect = forward.filter_covariances(*x[:5], x.P0, self.lengths, *gains)
+                if suspect:
+                    self.spoilt = max(self.spoilt, forward.spoilt_steps(*x[:5], x.P0, self.lengths, self.slots, self.C))
             self.model = (x.F, x.H, self.lengths, self.slots, self.C, self.G, self.W)
             yield rows
 
@@ -87,6 +91,13 @@ class _Slabs:
     def filter_means(self, innovations: np.ndarray, means: np.ndarray, log_likelihoods: np.ndarray) -> None:
         x, gains = self.inputs, (self.slots, self.G, self.W, self.normalizers)
         forward.filter_means(x.y, x.F, x.H, x.control, x.m0, self.lengths, *gains, innovations, means, log_likelihoods)
+
+    def smooth_covariances(self, curvatures: np.ndarray, covariances: np.ndarray) -> None:
+        if (
+            forward.smooth_covariances(*self.model, curvatures, covariances)
+            < LEAST_SHARE[self.inputs.y.dtype[0].base.itemsize]
+        ):
+            self.spoilt = self.steps
 
 
 def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[_Inputs, np.ndarray]:
@@ -110,7 +121,7 @@ def _estimate(
 
     def find_covariances() -> None:
         if smooth:
-            forward.smooth_covariances(*slab.model, _scratch(x.F), covariances)
+            slab.smooth_covariances(_scratch(x.F), covariances)
         else:
             forward.spread_covariances(slab.lengths, slab.slots, slab.C, covariances)
 
@@ -120,9 +131,9 @@ def _estimate(
 
 def _filter_in_segments(
     x: _Inputs, means: np.ndarray, covariances: np.ndarray, log_likelihood: np.ndarray, threaded: bool
-) -> None:
-    """Filter one long sequence without holding the gains of all its steps."""
-    start, length, part = 0, SEGMENT_STEPS, np.empty(1)
+) -> int:
+    """Filter one long sequence without holding the gains of all its steps. Returns the number of spoilt steps."""
+    start, length, part, spoilt = 0, SEGMENT_STEPS, np.empty(1), 0
     prior = [x.m0, x.P0]
     log_likelihood[:] = 0
     while start < means.shape[1]:
@@ -132,12 +143,13 @@ def _filter_in_segments(
         next(iter(slab))
         _estimate(slab, False, means[:, span], covariances[:, span], part, threaded)
         log_likelihood += part
-        start = span.stop
+        start, spoilt = span.stop, start + slab.spoilt if slab.spoilt else spoilt
         length = 16 * length if 8 * slab.used_slots < length else SEGMENT_STEPS  # settled steps hold nothing
         F, Q, control = (t["matrix"][0, min(start, t.shape[1] - 1)].astype(float) for t in (x.F, x.Q, x.control))
         mean, C = means["matrix"][0, start - 1], slab.C["matrix"][0, slab.used_slots - 1]
         with np.errstate(invalid="ignore", over="ignore"):  # past the sequence's end, the model may hold anything
             prior = [records(value[None, None]) for value in (mean @ F.T + control, F @ C @ F.T + Q)]
+    return spoilt
 
 
 def kalman(*args: Any) -> tuple[Tensor, ...]:
@@ -150,7 +162,7 @@ def kalman(*args: Any) -> tuple[Tensor, ...]:
     outputs = make((batch, steps, states), dtype), make((1 if shared else batch, steps, states, states), dtype)
     means, covariances = map(records, outputs)
     log_likelihoods = np.empty(batch)
-    threaded = batch * steps >= THREADED_STEPS
+    threaded, spoilt = batch * steps >= THREADED_STEPS, [0]
 
     def run(first: int, last: int) -> None:
         if smooth or shared or steps <= SEGMENT_STEPS:
@@ -158,14 +170,16 @@ def kalman(*args: Any) -> tuple[Tensor, ...]:
             for rows in slab:
                 outputs = means[rows], _rows(covariances, rows), log_likelihoods[rows]
                 _estimate(slab, smooth, *outputs, threaded=threaded and batch == 1)
-            return
+            return spoilt.append(slab.spoilt)
         for b in range(first, last):
             rows = slice(b, b + 1)
             sequence = _Inputs(*(_rows(table, rows) for table in inputs))
             outputs = means[rows, : lengths[b]], covariances[rows, : lengths[b]], log_likelihoods[rows]
-            _filter_in_segments(sequence, *outputs, threaded=batch == 1)
+            spoilt.append(_filter_in_segments(sequence, *outputs, threaded=batch == 1))
 
     run_split(run, batch, threaded=threaded)
+    if max(spoilt) and diffuse.applies(*args):
+        return diffuse.kalman(max(spoilt), *args)
     return tuple(map(torch.from_numpy, (*outputs, log_likelihoods.astype(dtype))))
 
 
@@ -197,7 +211,7 @@ def _back_through_covariances(
     if not smooth:
         return backward.spread_covariances(slab.lengths, slab.slots, dcovariances, gains.C)
     curvatures = _scratch(slab.C, slab.slots.shape)
-    forward.smooth_covariances(*slab.model, curvatures, np.empty((1, 1), dcovariances.dtype))
+    slab.smooth_covariances(curvatures, np.empty((1, 1), dcovariances.dtype))
     backward.smooth_covariances(*slab.model, curvatures, dcovariances, *gains[:3], d.F, d.H)
 
 
@@ -214,6 +228,7 @@ def kalman_backward(*args: Any) -> list[Tensor]:
     results = [np.empty(tensor.shape, inputs.y.dtype[0].base) for tensor in args[:8]]
     broadcast = [i for i, table in enumerate(inputs) if len(table) < batch]
     totals: dict[int, dict[int, np.ndarray]] = {}  # each thread's sums, for the inputs that the batch shares
+    spoilt = [0]
 
     def run(first: int, last: int) -> None:
         sums = totals[first] = {i: _scratch(inputs[i], inputs[i].shape, np.zeros) for i in broadcast}
@@ -232,8 +247,11 @@ def kalman_backward(*args: Any) -> list[Tensor]:
             for i, gradient in enumerate(d):
                 if i not in sums:
                     results[i][rows].reshape(-1)[:] = gradient.reshape(-1).view(np.float64)
+        spoilt.append(slab.spoilt)
 
     run_split(run, batch, threaded=batch * steps >= THREADED_STEPS)
+    if max(spoilt) and diffuse.applies(*args):
+        return diffuse.kalman_backward(max(spoilt), *args)
     for i in broadcast:
         results[i].reshape(-1)[:] = sum(totals[first][i].reshape(-1).view(np.float64) for first in sorted(totals))
     return [torch.from_numpy(result) for result in results]

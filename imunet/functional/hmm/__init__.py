@@ -1,0 +1,1 @@
+"""Inference in a hidden Markov model."""

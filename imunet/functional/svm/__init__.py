@@ -1,0 +1,1 @@
+"""An SVM's decisions, and the parts of its fit."""

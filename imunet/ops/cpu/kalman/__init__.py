@@ -1,0 +1,5 @@
+"""The Kalman ops on a CPU."""
+
+from imunet.ops.cpu.kalman.slabs import kalman, kalman_backward
+
+__all__ = ["kalman", "kalman_backward"]
