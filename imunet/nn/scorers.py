@@ -32,14 +32,13 @@ class Scorer(nn.Module, ABC):
     def fit(self, x: Tensor, y: Tensor, few_labels: bool = False) -> None:
         """The classic fit to features `x` (rows, features) and phases `y` (rows,): here, a short run of Adam.
 
-        It leaves the logits of equally likely phases, which are the log-likelihoods that the HMM expects.
+        It leaves calibrated logits for the rows as they come, with no class weights; the caller sees to the priors.
         `few_labels` says that the rows come from a few dozen events, which accidents can tell apart.
         """
         optimizer = torch.optim.Adam(self.parameters(), FIT_RATE)
-        chances = 1 / y.bincount()[y]
         with torch.enable_grad():
             for _ in range(FEW_FIT_STEPS if few_labels else FIT_STEPS):
-                rows = torch.multinomial(chances, FIT_BATCH_SIZE, replacement=True)
+                rows = torch.randint(len(y), (FIT_BATCH_SIZE,))
                 nn.functional.cross_entropy(self(x[rows]), y[rows]).backward()
                 optimizer.step()
                 optimizer.zero_grad()
@@ -108,4 +107,4 @@ class SvmScorer(Scorer):
         self.projection.weight.copy_(directions)
         self.projection.bias.copy_(-directions @ x.mean(0))
         epochs, seed = FEW_EPOCHS if few_labels else None, int(torch.randint(2**31, ()))
-        self.svm.fit(self.projection(x), y, class_weight="balanced", epochs=epochs, seed=seed)
+        self.svm.fit(self.projection(x), y, epochs=epochs, seed=seed)
