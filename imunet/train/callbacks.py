@@ -20,7 +20,7 @@ from imunet.train.scorecard import Scorecard, score_models, table
 
 Weights = dict[str, Tensor]
 JUDGED_SECONDS = 6 * 3600  # of each split, at most, for the figures of `fit`
-TOLERATED_RATIO = 1.02  # of the trained model's errors to its start's
+VALIDATION_SLACK = 1.0  # an event, or a second of states: so little may be chance on a few drives
 
 
 def _weights(model: Model) -> Weights:
@@ -163,8 +163,11 @@ class ModelChoice(Callback):
         logs = own_logs(drives["train"])
         training = scored("train", "Training", logs) if logs and logs != list(drives["val"]) else None
         before, after = scored("val", "Validation", drives["val"])
-        together = (after + training[1]).error_ratio(before + training[0]) if training else 0.0
-        return max(after.error_ratio(before), together) > TOLERATED_RATIO
+        if training is None:
+            return after.is_worse_than(before)
+        return after.is_worse_than(before, VALIDATION_SLACK) or (after + training[1]).is_worse_than(
+            before + training[0]
+        )
 
 
 def _show(trainer: Trainer, split: str, title: str, before: Scorecard, after: Scorecard) -> None:

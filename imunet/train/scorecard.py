@@ -1,10 +1,11 @@
 """Whole states and events on whole drives: the figures that `fit`, `validate` and `test` give."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from statistics import geometric_mean
 from typing import Any
 
 from rich.cells import cell_len
@@ -22,6 +23,7 @@ from imunet.vocabulary import NONE, aggressive_limits
 STATE_ERROR, EVENT_F1 = "state_error", "event_f1"
 # Added to each error before two are compared, so that a step or an event more does not count as many times worse.
 STATE_ERROR_FLOOR, EVENT_ERROR_FLOOR = 0.002, 0.02
+TOLERATED_RATIO = 1.02
 _TITLES = {STATE_ERROR: "State error", "state_f1": "State F1", EVENT_F1: "Event F1"}
 
 
@@ -46,10 +48,17 @@ class Scorecard:
         """Names for a logger, such as `val/offline/event_f1/brake`."""
         return {f"{prefix}/{mode}/{name}": value for mode, part in self.modes.items() for name, value in part.items()}
 
-    def error_ratio(self, other: "Scorecard") -> float:
-        """Its errors over another's: the geometric mean over state error and 1 - event F1, in each mode."""
-        ratios = [ours / theirs for ours, theirs in zip(self._errors(), other._errors(), strict=True)]
-        return math.prod(ratios) ** (1 / max(len(ratios), 1))
+    def is_worse_than(self, other: "Scorecard", slack: float = 0.0) -> bool:
+        """In the mode that recognition uses by default, or over both modes.
+
+        The measure is the geometric mean of the ratios of state error and of 1 - event F1. `slack` forgives that many
+        events, and that many seconds of states.
+        """
+        ratios = [
+            [ours / theirs for ours, theirs in zip(self._errors(mode, slack), other._errors(mode), strict=True)]
+            for mode in self.sums
+        ]
+        return any(part and geometric_mean(part) > TOLERATED_RATIO for part in (ratios[0], [*chain(*ratios)]))
 
     def worse_figures(self, other: "Scorecard") -> list[str]:
         """Those of state error and event F1 in which another is better."""
@@ -61,12 +70,13 @@ class Scorecard:
             if name in part and sign * (round(part[name], 4) - round(other.modes[mode][name], 4)) > 0
         ]
 
-    def _errors(self) -> Iterator[float]:
-        for part in self.modes.values():
-            if STATE_ERROR in part:
-                yield part[STATE_ERROR] + STATE_ERROR_FLOOR
-            if EVENT_F1 in part:
-                yield 1 - part[EVENT_F1] + EVENT_ERROR_FLOOR
+    def _errors(self, mode: str, slack: float = 0.0) -> Iterator[float]:
+        part, sums = self.modes[mode], self.sums[mode]
+        if STATE_ERROR in part:
+            yield max(part[STATE_ERROR] - slack / state_confusion(sums)[0].sum(), 0) + STATE_ERROR_FLOOR
+        if EVENT_F1 in part:
+            _, true, predicted = event_counts(sums, "kind")[0].sum(1)
+            yield max(1 - part[EVENT_F1] - slack / (true + predicted), 0) + EVENT_ERROR_FLOOR
 
 
 def score_models(models: Sequence[Model], drives: Sequence[DriveSource], background: Sequence[str]) -> list[Scorecard]:

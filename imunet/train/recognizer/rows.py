@@ -10,7 +10,6 @@ from torch import Tensor
 
 from imunet.io import Label
 from imunet.models.feed import Clock, log_chunks
-from imunet.models.joining import MIN_EVENT_STEPS
 from imunet.models.recognizer.model import Recognizer
 from imunet.models.recognizer.settings import MANOEUVRE_PHASES, MODES
 from imunet.models.stepwise import tail_seconds
@@ -21,13 +20,13 @@ from imunet.runs import runs
 from imunet.simulate.labelling import REST_SPEED
 from imunet.train.data.examples import Example
 from imunet.train.data.shards import ANCHOR, PreparedRows
-from imunet.train.data.targets import UNLABELLED, label_steps, positions, step_classes, widened
+from imunet.train.data.targets import SHORTEST_EVENT, UNLABELLED, label_steps, positions, step_classes, widened
+from imunet.train.recognizer.implied import ALLOWED, allowed_laterals, without_contradictions
 from imunet.vocabulary import NONE, STATES
 
 GUESSED = "guessed"  # a column beside `classes`, true where the class is the teacher's
 THROUGH = "through"  # one beside `positions`, where a class has several phases in its core
 SURE = 0.9
-SHORTEST_EVENT = (MIN_EVENT_STEPS + 2) * STEP_SECONDS  # recognition drops much shorter ones
 _RESTING = {"stationary": "still"} | dict.fromkeys(STATES[1:], "moving")
 
 
@@ -79,9 +78,14 @@ class RowMaker:
             columns.append(classes)
             first_class += len(names)
         targets = np.stack(columns, 1).astype(np.int16)
+        if implied := self.on_logs and bool(model.states) and "state" not in model.offline.classes:
+            rows[ALLOWED] = allowed_laterals(targets, model.causal.classes)
         if self.teacher is not None:
             rows[GUESSED] = targets < 0
             targets = np.where(rows[GUESSED], self._guesses(self.teacher, signals), targets)
+        if implied:
+            lateral = list(model.causal.classes).index("lateral")
+            targets[:, lateral] = without_contradictions(targets[:, lateral], rows[ALLOWED])
         places = np.stack([positions(*runs(column)) for column in targets.T], 1).astype(np.int8)
         if self._splits_cores():
             rows[THROUGH] = np.stack([_through(column) for column in (3 * targets + places).T], 1)

@@ -23,6 +23,7 @@ from imunet.train.data.targets import UNLABELLED
 from imunet.train.ranks import mean_counts
 from imunet.train.recognizer.classes import Heads, choose_heads, heads_of, learnt
 from imunet.train.recognizer.classic import fit_head
+from imunet.train.recognizer.implied import ALLOWED
 from imunet.train.recognizer.parts import model_settings
 from imunet.train.recognizer.rows import GUESSED, THROUGH, RowMaker
 from imunet.train.task import Batch, Task
@@ -253,6 +254,12 @@ class RecognizerTask(Task):
                 classes, phases = self.targets(batch, mode, track, guesses=stage == "train")
                 sums.append(_surprise(score.classes, classes) + PHASE_WEIGHT * _surprise(score.phases, phases))
                 counts.append((classes >= 0).sum())
+            if ALLOWED in batch and "state" not in scores:
+                delay, valid = chain.delay("lateral"), batch[mode][..., VALID] > 0.5
+                allowed = (batch[ALLOWED] & valid[..., None])[:, : valid.shape[1] - delay]
+                chance = (scores["lateral"].classes[:, delay:] * allowed).sum(-1)
+                sums.append(-((chance + 1e-6).log() * allowed.any(-1)).sum())
+                counts.append(allowed.any(-1).sum())
             speed = _late(batch["speed"], chain.reach.still, float("nan"))
             velocity, known = signals.pick(("velocity", "known")).unbind(1)
             error = torch.where(speed.isfinite() & (known > 0.5), velocity - speed, 0)
