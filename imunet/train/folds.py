@@ -68,11 +68,19 @@ class TrainingConfig:
 
     def fit(self, drives: Sequence[DriveSource], output: Path, cache: Path) -> Model:
         """Train on `drives`, in place of the config's own. The model is also saved as `output`."""
+        run = self.prepared(drives, cache)
+        run.model.output = str(output)
+        with lightning_output(quiet=True):
+            run.trainer.fit(run.model, run.datamodule)
+        return read_model(output)
+
+    def prepared(self, drives: Sequence[DriveSource], cache: Path) -> Run:
+        """A fresh run on `drives`, with its shards in `cache`, that has not begun."""
         if not drives:
             raise InputError("there is nothing to train on; set data.train_hours")
         run = self._run()
-        task, data = run.model, run.datamodule
-        task.output, data.cache = str(output), cache
+        data = run.datamodule
+        data.cache = cache
         with lightning_output(quiet=True):
             # Validation comes from the fold's own training logs, or from fresh simulation; never from its test.
             if logs := own_logs(drives):
@@ -82,5 +90,4 @@ class TrainingConfig:
             else:
                 held_out = simulated_drives(data.held_out_hours, (data.seed, 1), data.scenario)
                 data.drives = {"train": drives, "val": held_out}
-            run.trainer.fit(task, data)
-        return read_model(output)
+        return run
