@@ -1,5 +1,6 @@
 """Runs the `python` and `sh` blocks of each page, in order, in a folder that holds a simulated drive.
 
+A block that begins `# name.py` or `# name.yaml` is written to that file instead.
 `console` blocks hold commands that take minutes or set up a machine. Their files and options are checked instead.
 """
 
@@ -32,9 +33,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert main(["simulate", "--hours", "0.2", "--minutes", "4", "--scenario", "town", "--out", "drives"]) == 0
     namespace = {}
     for language, block in blocks(page):
-        if language == "yaml" and (named := re.match(r"# (\w+\.yaml)\n", block)):
+        if named := re.match(r"# (\w+\.(?:yaml|py))\n", block):
             Path(named[1]).write_text(block, encoding="utf-8")
-        if language == "python":
+        elif language == "python":
             exec(compile(block, str(page), "exec"), namespace)
         for program, *arguments in commands(block) if language == "sh" else []:
             assert program == "imunet"
