@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from imunet.errors import InputError
-from imunet.io.find import find_gps, log_name
+from imunet.io.find import find_gps, find_logs, log_name
 from imunet.io.options import ReadOptions
 from imunet.io.recording import Recording
 from imunet.io.signals.assemble import assemble
 from imunet.io.tables.files import DAMAGE, File, zip_files
 from imunet.io.tables.formats import is_workbook
-from imunet.io.tables.layouts import LogSheets, file_layout, files_layout, folder_layout, gps_sheets
+from imunet.io.tables.layouts import LogSheets, file_layout, files_layout, folder_layout, gps_sheets, is_logger_folder
 from imunet.io.tables.memory import memory_sheet
 from imunet.io.tables.ros import bag_sheets, is_bag
 
@@ -54,6 +54,10 @@ def _read_path(path: Path, options: ReadOptions) -> Recording:
         bag = LogSheets([], "ROS bag")
         bag.sheets = bag_sheets(path, options.sensor, bag.notes)
         return _read(name, bag, options)
+    if path.is_dir() and not is_logger_folder(path):
+        if len(logs := find_logs([path])) > 1:
+            raise InputError(f"the folder holds {len(logs):,} logs; give one of them")
+        return _read_path(logs[0], options)
     if path.is_dir():
         return _read(name, folder_layout(path, options), options)
     file = File.on_disk(path)

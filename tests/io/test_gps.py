@@ -43,6 +43,7 @@ def test_a_gps_file_belongs_to_the_log_beside_it(drive, save, tmp_path, motion, 
     log, fixes = save(drive.text(), motion), save(gps_text(drive), gps)
     assert find_logs([tmp_path]) == find_logs([fixes, log]) == [log]
     check_gps(drive, read_log(log))
+    check_gps(drive, read_log(tmp_path))
 
 
 def test_files_that_are_not_its_gps_stay_apart(drive, save, tmp_path):
@@ -51,6 +52,8 @@ def test_files_that_are_not_its_gps_stay_apart(drive, save, tmp_path):
     save(drive.text("time,speed,yaw_rate", drive.time, drive.speed, drive.gyro[:, 2]), "signals.csv")
     assert find_logs([tmp_path]) == [*logs, stray]
     assert read_log(logs[0]).positions is None
+    with pytest.raises(InputError, match="holds 4 logs"):
+        read_log(tmp_path)
     with pytest.raises(InputError, match=r"positions but no accelerometer.*--gps"):
         read_log(stray)
 

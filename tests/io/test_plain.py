@@ -61,6 +61,7 @@ SAVINGS = {
     "exponents": each_number(lambda number: f"{float(number):.8E}"),
     "plus signs": each_number(lambda number: f"{float(number):+.6f}"),
     "typographic minus": lambda content: content.replace("-", "−"),
+    "full-width digits": lambda content: content.replace("7", "７"),
     "code fence": lambda content: f"```csv\n{content}```\n",
     "zeros after a power cut": lambda content: content + "\0" * 5000,
 }

@@ -48,8 +48,8 @@ def parse_numbers(column: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarra
     """Text as floats, NaN where it is no number, and the rows that are neither numbers nor blank."""
     import pyarrow.compute as pc
 
-    text = pc.replace_substring(pc.utf8_trim_whitespace(column.cast(pa.string())), "−", "-")
-    separators = ("," if decimal == "." else ".") + " '\u00a0\u202f"
+    text = pc.replace_substring(pc.utf8_trim_whitespace(pc.utf8_normalize(column.cast(pa.string()), "NFKC")), "−", "-")
+    separators = ("," if decimal == "." else ".") + " '"
     grouped = pc.match_substring_regex(text, _GROUPED.format(separators, decimal))
     text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{separators}]", ""), text)
     text = pc.replace_substring(text, ",", ".")

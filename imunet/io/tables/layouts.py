@@ -48,13 +48,19 @@ def is_logger_folder(folder: Path) -> bool:
     """Whether a folder is one log, not a collection of them."""
     if any((folder / signature).is_file() for signature in _SIGNATURES) or is_bag(folder):
         return True
-    files = [file for file in folder_files(folder, ["*"]) if file.suffix and not _WORN.search(file.name)]
+    files = _without_worn([file for file in folder_files(folder, ["*"]) if file.suffix])
     parts = [(found[0], file) for file in files if (found := sensor_in_name(file.stem))]
     quantities = {QUANTITIES[sensor] for sensor, _ in parts}
     has_metadata = any(file.stem.casefold() == "metadata" for file in files)
     if "accel" not in quantities or not ("gyro" in quantities or has_metadata):
         return False
     return not any({"accel", "gyro"} <= quantities_in(file) for file in files)
+
+
+def _without_worn(files: list[File]) -> list[File]:
+    """A phone's own files, where those of a watch or headphones lie among them."""
+    own = [file for file in files if not _WORN.search(file.name)]
+    return own if len(own) < len(files) and any(sensor_in_name(file.stem) for file in own) else files
 
 
 def quantities_in(file: File) -> set[str]:
@@ -68,8 +74,6 @@ def quantities_in(file: File) -> set[str]:
 
 def folder_layout(folder: Path, options: ReadOptions) -> LogSheets:
     """A logger's folder."""
-    if not is_logger_folder(folder):
-        raise InputError("the folder is not in a logger's layout; give one of the logs inside it")
     return files_layout(folder_files(folder, _PARTS), options)
 
 
@@ -95,8 +99,7 @@ def file_layout(file: File, options: ReadOptions) -> LogSheets:
 def files_layout(files: list[File], options: ReadOptions) -> LogSheets:
     """The files of a folder or an archive, or the sheets of a workbook."""
     files = [file for file in files if file.suffix]
-    own = [file for file in files if not _WORN.search(file.name)]
-    if len(own) < len(files) and any(sensor_in_name(file.stem) for file in own):
+    if len(own := _without_worn(files)) < len(files):
         layout = files_layout(own, options)
         if worn := [PurePosixPath(file.stem).name for file in files if _WORN.search(file.name) and file.head.strip()]:
             layout.notes.append(f"Left out {', '.join(worn)}: only the phone's own sensors are read.")
