@@ -1,31 +1,36 @@
 """The main job: a log in, states and events out."""
 
 import os
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 
 from imunet.errors import InputError
-from imunet.io import ReadOptions, Recording, read_log, require_motion
-from imunet.io.recording import MAX_STEP_SECONDS
-from imunet.io.results.result import Result
-from imunet.models.base import Event, Finder, Findings, State
+from imunet.io import ReadOptions, require_motion
+from imunet.io.find import log_name
+from imunet.io.results.result import EVENT_COLUMNS, Result, schema_of
+from imunet.io.trips import only_trip, split_trips
+from imunet.io.trips.keys import first_of
+from imunet.io.trips.order import in_time_order
+from imunet.models.base import Finder
 from imunet.models.files import read_model
-from imunet.scoring.trip import trip_score
-from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount, mount_letters
+from imunet.models.stepwise import StepFinder
+from imunet.ops.devices import check_device
+from imunet.report.describe import make_result
+from imunet.vocabulary import aggressive_limits, check_mount
 
-_TEXT_COLUMNS = ("label", "severity", "reason")
-_DECIMALS = {"start": 6, "end": 6, "confidence": 4, "peak_g": 4, "heading_change_deg": 1}
+TRIP_EVENTS_SCHEMA = schema_of(("device", "trip", *EVENT_COLUMNS, "error"))
+TRIP_EVENTS_DDL = ", ".join(f"`{column.name}` {column.type}" for column in TRIP_EVENTS_SCHEMA)  # the same, for Spark
+
+ModelSource = Finder | str | os.PathLike[str] | None
 
 
 def load_model(path: str | os.PathLike[str] | None = None, device: str | torch.device = "cpu") -> Finder:
-    """The model in a `.safetensors` or `.onnx` file, or the shipped one."""
+    """The model in a `.safetensors`, `.onnx` or `.ckpt` file, or the shipped one."""
     if path is not None and Path(path).suffix.lower() == ".onnx":
         from imunet.export.runner import open_onnx
 
@@ -34,6 +39,7 @@ def load_model(path: str | os.PathLike[str] | None = None, device: str | torch.d
         return open_onnx(Path(path))
     model = read_model(path)
     try:
+        check_device(device)
         return model.to(device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"cannot use the device {str(device)!r}: {str(error).splitlines()[0]}") from error
@@ -44,9 +50,13 @@ def _shipped() -> Finder:
     return load_model()
 
 
+def _finder(model: ModelSource) -> Finder:
+    return _shipped() if model is None else model if isinstance(model, Finder) else load_model(model)
+
+
 def recognize(
     log: Any,
-    model: Finder | str | os.PathLike[str] | None = None,
+    model: ModelSource = None,
     mount: str = "auto",
     causal: bool = False,
     *,
@@ -66,77 +76,71 @@ def recognize(
     Returns:
         `.states` and `.events`, pyarrow tables with times in seconds from the first sample; `.summary`;
         and `.signals`, a table of the speed and the filtered motion, which `.motion` holds as arrays.
+
+    Raises:
+        InputError: for a log that cannot be used, or that holds several devices or trips: see `recognize_trips`.
     """
-    mount = check_mount(mount)
-    finder = _shipped() if model is None else model if isinstance(model, Finder) else load_model(model)
+    mount, finder = check_mount(mount), _finder(model)
     limits = aggressive_limits(aggressive, finder.aggressive)
-    recording = read_log(log, options)
+    trip = only_trip(log, options)
+    recording = trip.read(trip.name(_name(log)))
     if mount == "auto":
         mount = recording.mount or mount
     recording = require_motion(recording, mount)
     findings = finder.find(recording, mount, causal, limits)
-    states, events = _table(findings.states, State._fields), _table(findings.events, Event._fields)
-    summary = _describe(recording, findings, mount) | {"model": finder.name, "causal": causal or finder.always_causal}
-    summary |= {"aggressive_g": limits, "trip_score": trip_score(states, events)}
-    return Result(states, events, summary, findings.motion)
+    settings = {"model": finder.name, "causal": causal or finder.always_causal, "aggressive_g": limits}
+    return make_result(recording, findings, mount, _event_classes(finder, causal), settings | {"keys": trip.keys})
 
 
-def _table(rows: Sequence[tuple[Any, ...]] | None, names: tuple[str, ...]) -> pa.Table | None:
-    """Built from buffers, since `pa.array` imports pandas, which takes longer than recognition."""
-    if rows is None:
-        return None
-    columns = []
-    for index, name in enumerate(names):
-        if name in _TEXT_COLUMNS:
-            texts = [row[index].encode() for row in rows]
-            offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
-            columns.append(pa.Array.from_buffers(pa.string(), len(rows), buffers))
+def recognize_trips(
+    table: Any,
+    model: ModelSource = None,
+    mount: str = "auto",
+    causal: bool = False,
+    *,
+    by: str | Sequence[str] | None = None,
+    aggressive: Mapping[str, float] | None = None,
+    options: ReadOptions | None = None,
+) -> Iterator[tuple[dict[str, Any], Result | InputError]]:
+    """Recognise each trip of one long table, or of a partitioned Parquet folder, holding few of them in memory.
+
+    Args:
+        by: the columns to split by, if not those that name devices, vehicles or trips. The rest is as for `recognize`.
+
+    Yields:
+        Each trip's keys by column, and its result or the reason why it has none.
+    """
+    mount, finder = check_mount(mount), _finder(model)
+    limits = aggressive_limits(aggressive, finder.aggressive)
+    for trip in split_trips(table, options, [by] if isinstance(by, str) else by):
+        try:
+            result = recognize(trip.read(trip.name(_name(table))), finder, mount, causal, aggressive=limits)
+        except InputError as error:
+            yield trip.keys, error
         else:
-            numbers = np.array([row[index] for row in rows], np.float64).round(_DECIMALS[name])
-            columns.append(pa.Array.from_buffers(pa.float64(), len(rows), [None, pa.py_buffer(numbers)]))
-    return pa.Table.from_arrays(columns, names=list(names))
+            result.summary["keys"] = trip.keys
+            yield trip.keys, result
 
 
-def _describe(recording: Recording, findings: Findings, mount: str) -> dict[str, Any]:
-    steps = np.diff(recording.time)
-    gaps = steps[steps > MAX_STEP_SECONDS]
-    seconds = float(recording.time[-1])
-    state_seconds: dict[str, float] = {}
-    for state in findings.states or []:
-        state_seconds[state.label] = state_seconds.get(state.label, 0) + state.end - state.start
-    unknown_seconds: dict[str, float] = {}
-    for state in findings.states or []:
-        if state.label == UNKNOWN and state.reason:
-            unknown_seconds[state.reason] = unknown_seconds.get(state.reason, 0) + state.end - state.start
-    handled_seconds = unknown_seconds.get("handled", 0.0)
-    notes = list(recording.notes)
-    if findings.motion is not None and findings.known_share < 0.995:
-        why = "Earth axes have no forward direction" if mount == "earth" else "Forward is found from turns or speed"
-        notes.append(f"{why}: accelerate and brake are not reported for {1 - findings.known_share:.0%} of the log.")
-    if handled_seconds and mount not in ("auto", "earth"):
-        notes.append(f"The device was handled, so the mount {mount} counted only until then.")
-    found = findings.mount
-    return {
-        "log": recording.name,
-        "seconds": seconds,
-        "source": recording.source,
-        "notes": notes,
-        "quality": {
-            "rate_hz": round((len(steps) - len(gaps)) / max(seconds - float(gaps.sum()), 1e-9), 2),
-            "samples": len(recording.time),
-            "gaps": len(gaps),
-            "gap_seconds": round(float(gaps.sum()), 3),
-            "handled_seconds": round(handled_seconds, 1),
-        },
-        "mount": {
-            "setting": mount,
-            "known": found is not None,
-            "known_share": round(findings.known_share, 3),
-            "letters": None if found is None else mount_letters(found),
-            "matrix": None if found is None else found.astype(float).round(4).tolist(),
-        },
-        "state_seconds": {label: round(total, 3) for label, total in state_seconds.items()},
-        "unknown_seconds": {reason: round(total, 3) for reason, total in unknown_seconds.items()},
-        "counts": dict(Counter(event.label for event in findings.events or [])),
-    }
+def trip_events(table: pa.Table, **settings: Any) -> pa.Table:
+    """A trip's rows, in any order, to its events with `TRIP_EVENTS_SCHEMA`. Spark's `applyInArrow` takes it as it is.
+
+    A trip that cannot be recognised gives one row, with its `error`. `settings` are those of `recognize_trips`.
+    """
+    rows = []
+    for keys, outcome in recognize_trips(in_time_order(table, settings.get("options") or ReadOptions()), **settings):
+        names = {"device": first_of(keys, "device", "vehicle"), "trip": first_of(keys, "trip")}
+        whose = {column: None if name is None else str(name) for column, name in names.items()}
+        found = [{"error": str(outcome)}] if isinstance(outcome, InputError) else outcome.event_rows or []
+        rows += [whose | row for row in found]
+    return pa.Table.from_pylist(rows, TRIP_EVENTS_SCHEMA)
+
+
+def _name(log: Any) -> str:
+    return log_name(Path(log)) if isinstance(log, str | os.PathLike) else "log"
+
+
+def _event_classes(finder: Finder, causal: bool) -> list[str] | None:
+    if not isinstance(finder, StepFinder):
+        return None
+    return [name for classes in finder.layout(causal).tracks.values() for name in classes[1:]]

@@ -14,6 +14,7 @@ class Progress:
     """Counts finished logs, and prints lines without disturbing the bar."""
 
     def __init__(self, total: int) -> None:
+        self._total = total
         self._bar = _make_bar(total) if sys.stdout.isatty() else None
         self._last_line = time.monotonic()
 
@@ -33,10 +34,10 @@ class Progress:
         elif time.monotonic() - self._last_line > QUIET_SECONDS:
             self.say(f"{text} ...")
 
-    def advance(self) -> None:
-        """Count one log as finished."""
+    def advance(self, more: int = 0) -> None:
+        """Count one log as finished. There have turned out to be `more` than at first."""
         if self._bar:
-            self._bar.advance(self._bar.task_ids[0])
+            self._bar.update(self._bar.task_ids[0], advance=1, total=self._total + more)
 
     def say(self, line: str, error: bool = False) -> None:
         """Print one line. Control characters in a user's names are shown, not obeyed."""
@@ -56,10 +57,11 @@ def _make_bar(total: int) -> "Bar":
     from rich import progress
     from rich.console import Console
 
-    count = [progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()]
     bar = progress.Progress(
         progress.SpinnerColumn(),
-        *(count if total > 1 else [progress.TimeElapsedColumn()]),
+        progress.BarColumn(20),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn() if total > 1 else progress.TimeElapsedColumn(),
         progress.TextColumn("{task.description}", markup=False),
         console=Console(soft_wrap=True, highlight=False),
         transient=True,

@@ -1,105 +1,105 @@
-"""The fleet table: one row for each result in an output folder, and for each log that has just failed."""
+"""The fleet's files in a results folder. One of the user's own is left alone, and an edited one is set aside."""
 
-import json
+import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from imunet.io.atomic import atomic_path
-from imunet.io.results.folders import log_identity, owner
-from imunet.io.results.result import REPORT_FILE, SUMMARY_FILE
+from imunet.io.results.result import Row
 from imunet.io.spreadsheet import csv_text
+from imunet.report import fleet_tables as tables
 
-HARSH_COLUMNS = {
-    "harsh_accelerate": ("accelerate",),
-    "harsh_brake": ("brake",),
-    "harsh_turn": ("left_turn", "right_turn", "u_turn"),
-    "harsh_lane_change": ("left_lane_change", "right_lane_change"),
-}
-COLUMNS = (
-    *("log", "folder", "status", "score", "harsh_per_hour", "harsh_events", *HARSH_COLUMNS),
-    *("hours", "driving_hours", "unknown_share", "mount_known_share", "path", "error"),
+TABLE, DEVICES, EVENTS, PAGE = "fleet.csv", "fleet_devices.csv", "fleet_events.parquet", "fleet.html"
+WRITTEN_FILE = ".imunet-fleet"  # the digest of each of these files that was ever written
+_BOM = "\ufeff"  # makes Excel read names as UTF-8
+_STARTS = (
+    _BOM + ",".join(tables.FIRST_COLUMNS),
+    _BOM + ",".join(tables.DEVICE_COLUMNS),
+    "<!doctype html>\n<!-- imunet fleet -->",
 )
-# How each file starts. A file of the same name that starts otherwise is the user's, and is left alone.
-SIGNATURES = {".csv": "\ufeff" + ",".join(COLUMNS), ".html": "<!doctype html>\n<!-- imunet fleet -->"}
-
-
-def write_fleet(out: str | os.PathLike[str], failures: Mapping[Path, str], page: bool = False) -> list[Path]:
-    """Write `fleet.csv`, and `fleet.html` if `page` is set or it exists already. Returns the paths written.
-
-    `failures` maps logs to the reason why they have no new results.
-    """
-    rows = fleet_rows(Path(out), failures)
-    # The byte order mark makes Excel read file names as UTF-8.
-    texts = {_fleet_path(Path(out), ".csv"): "\ufeff" + csv_text(COLUMNS, (map(row.get, COLUMNS) for row in rows))}
-    page_path = _fleet_path(Path(out), ".html")
-    if page or page_path.exists():
-        from imunet.report.pages import fleet_page
-
-        texts[page_path] = fleet_page(rows)
-    for path, text in texts.items():
-        with atomic_path(path) as temporary:
-            temporary.write_bytes(text.encode(errors="replace"))
-    return list(texts)
-
-
-def has_fleet(out: Path) -> bool:
-    """Whether `out` holds a fleet table, which new results would make stale."""
-    return _fleet_path(out, ".csv").exists()
 
 
 def is_fleet_file(path: Path) -> bool:
-    """Whether `write_fleet` wrote this file."""
-    if not (path.name.startswith("fleet") and path.suffix in SIGNATURES and path.is_file()):
+    """Whether `FleetFiles` wrote this file."""
+    if not (path.name.startswith("fleet") and path.is_file()):
         return False
-    signature = SIGNATURES[path.suffix].encode()
+    if path.name.startswith(Path(EVENTS).stem) and path.suffix == ".parquet":
+        from pyarrow import parquet
+
+        with suppress(ValueError, OSError):
+            return b"imunet" in (parquet.read_schema(path).metadata or {})
     with path.open("rb") as file:
-        return file.read(len(signature)) == signature
+        return file.read(1000).startswith(tuple(start.encode() for start in _STARTS))
 
 
-def fleet_rows(out: Path, failures: Mapping[Path, str]) -> list[dict[str, Any]]:
-    """The table's rows: failures, then results by folder name. Cells with no value are left out."""
-    failed = {log_identity(log): reason for log, reason in failures.items()}
-    rows = [_row(log, "failed", error=reason) for log, reason in failed.items()]
-    for log, folder in _results(out):
-        if log in failed:
-            continue
-        try:
-            figures = _figures(json.loads((folder / SUMMARY_FILE).read_bytes()))
-        except (ValueError, KeyError, TypeError):
-            rows.append(_row(log, "failed", error=f"{folder.name}/{SUMMARY_FILE} is damaged: recognise the log again"))
-        else:
-            rows.append(_row(log, "ok", folder=folder.name, report=(folder / REPORT_FILE).is_file(), **figures))
-    return rows
+class FleetFiles:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+
+    def exists(self) -> bool:
+        """Whether there is a fleet table, which new results would make stale."""
+        return self._path(TABLE).exists()
+
+    def page_name(self) -> str:
+        return self._path(PAGE).name
+
+    def write(self, page: bool = False) -> list[str]:
+        """Write the tables, and the page if it is asked for or exists. Returns lines that tell the user of them."""
+        rows = tables.fleet_rows(self.out)
+        devices, titles = tables.device_rows(rows), tables.key_titles(rows, tables.COLUMNS)
+        cells = [row | {titles[name]: value for name, value in row["keys"].items()} for row in rows]
+        classes = tables.own_classes(rows)
+        writers = {
+            TABLE: _text_writer(_csv((*tables.COLUMNS, *titles.values(), *classes), cells)),
+            EVENTS: lambda path: tables.write_events(path, self.out, rows),
+        }
+        if devices or self._path(DEVICES).exists():
+            writers[DEVICES] = _text_writer(_csv((*tables.DEVICE_COLUMNS, *classes), devices))
+        if page or self._path(PAGE).exists():
+            from imunet.report.pages import fleet_page
+
+            writers[PAGE] = _text_writer(fleet_page(rows, devices))
+        lines = [line for name, writer in writers.items() for line in self._replace(self._path(name), writer)]
+        if (groups := max((row.get("score_group", 1) for row in rows), default=1)) > 1:
+            lines.append(
+                f"Scores there come from {groups} models or sets of limits; compare only within a score_group."
+            )
+        return [f"Fleet table: {', '.join(str(self._path(name)) for name in writers)}", *lines]
+
+    def _path(self, name: str) -> Path:
+        return next(path for path in _numbered(self.out / name) if not os.path.lexists(path) or is_fleet_file(path))
+
+    def _replace(self, path: Path, write: Callable[[Path], object]) -> Iterator[str]:
+        aside = None
+        with atomic_path(path) as temporary:
+            write(temporary)
+            with (self.out / WRITTEN_FILE).open("a+") as written:
+                written.write(f"{_digest(temporary)}\n")
+                written.flush()
+                present = _digest(path) if path.exists() else ""
+                written.seek(0)
+                if present not in written.read():
+                    kept = _numbered(path.with_stem(f"{path.stem}.kept"))
+                    aside = path.rename(next(name for name in kept if not os.path.lexists(name)))
+        if aside:
+            yield f"{path} may hold your edits, and was kept as {aside.name}."
 
 
-def _results(out: Path) -> Iterator[tuple[Path, Path]]:
-    for summary in sorted(out.glob(f"*/{SUMMARY_FILE}")):
-        if log := owner(summary.parent):
-            yield log, summary.parent
+def _numbered(path: Path) -> Iterator[Path]:
+    return (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
 
 
-def _row(log: Path, status: str, **cells: Any) -> dict[str, Any]:
-    return {"log": log.name, "path": str(log), "status": status, **cells}
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
-def _figures(summary: dict[str, Any]) -> dict[str, Any]:
-    seconds, score = summary["seconds"], summary["trip_score"]
-    figures = {"hours": round(seconds / 3600, 4)}
-    if summary["state_seconds"] and seconds:
-        figures["unknown_share"] = round(summary["state_seconds"].get("unknown", 0) / seconds, 3)
-    if summary["mount"]:
-        figures["mount_known_share"] = round(summary["mount"]["known_share"], 3)
-    if score:
-        figures |= {key: score[key] for key in ("score", "harsh_per_hour", "harsh_events")}
-        figures["driving_hours"] = round(score["driving_seconds"] / 3600, 4)
-        for column, labels in HARSH_COLUMNS.items():
-            figures[column] = sum(score["harsh_by_label"].get(label, 0) for label in labels)
-    return figures
+def _csv(columns: Sequence[str], rows: Iterable[Row]) -> str:
+    return _BOM + csv_text(columns, (map(row.get, columns) for row in rows))
 
 
-def _fleet_path(out: Path, suffix: str) -> Path:
-    paths = (out / f"fleet{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
-    return next(path for path in paths if not os.path.lexists(path) or is_fleet_file(path))
+def _text_writer(text: str) -> Callable[[Path], object]:
+    return lambda path: path.write_bytes(text.encode(errors="replace"))

@@ -8,11 +8,10 @@ import numpy as np
 
 from imunet.io.recording import GRAVITY, MAX_STEP_SECONDS, Recording
 from imunet.io.results.result import Motion
+from imunet.io.results.route import MAX_FIX_STEP_SECONDS, METRES_PER_DEGREE, Route
 
 MAX_POINTS = 360_000  # a line: two hours at 50 Hz keep every sample
 MAX_FIXES = 40_000
-MAX_FIX_STEP_SECONDS = 10.0  # speed and position arrive slowly, so only a longer wait breaks their lines
-METRES_PER_DEGREE = 111_195.0
 MISSING = -(2**31)
 # Unit shown: its size in SI units, the resolution kept, and the least that a panel's height spans.
 UNITS = {"g": (GRAVITY, 0.002, 0.2), "°/s": (np.pi / 180, 0.05, 6.0), "km/h": (1 / 3.6, 0.1, 20.0)}
@@ -20,57 +19,37 @@ UNITS = {"g": (GRAVITY, 0.002, 0.2), "°/s": (np.pi / 180, 0.05, 6.0), "km/h": (
 
 def panels(recording: Recording, motion: Motion | None) -> list[dict[str, Any]]:
     """The chart's panels, from the top. Lines with no value at all are left out."""
-    found = []
-    if recording.speed is not None:
-        read = np.isfinite(recording.speed)
-        found += _panel("Speed", "km/h", recording.time[read], {"speed": recording.speed[read]}, MAX_FIX_STEP_SECONDS)
+    found = _speed_panel(recording, motion)
     if motion is not None:
-        acceleration = {"forward": motion.forward, "left": motion.left}
-        found += _panel("Filtered acceleration", "g", motion.time, acceleration, np.inf)
-        found += _panel("Filtered yaw rate", "°/s", motion.time, {"left": motion.yaw_rate}, np.inf)
+        found += _panel("Filtered acceleration", "g", motion.time, {"forward": motion.forward, "left": motion.left})
+        found += _panel("Filtered yaw rate", "°/s", motion.time, {"left": motion.yaw_rate})
     for title, unit, axes in (("Raw accelerometer", "g", recording.accel), ("Raw gyroscope", "°/s", recording.gyro)):
         if axes is not None:
-            found += _panel(title, unit, recording.time, dict(zip("xyz", axes.T, strict=True)), MAX_STEP_SECONDS)
+            found += _panel(title, unit, recording.time, dict(zip("xyz", axes.T, strict=True)))
     return found
 
 
-def track(recording: Recording) -> dict[str, Any] | None:
-    """The log's positions as metres east and north of the first, or `None` without two of them."""
-    if recording.positions is None or len(recording.positions) < 2:
+def track(route: Route | None) -> dict[str, Any] | None:
+    """The route as metres east and north of its first fix, or `None` without two fixes."""
+    if route is None or len(route.time) < 2:
         return None
-    time, latitude, longitude = recording.positions.T
-    east = np.unwrap(longitude, period=360) * np.cos(np.radians(latitude.mean()))
-    gaps = _gaps(time, MAX_FIX_STEP_SECONDS)
-    kept = np.union1d(np.linspace(0, len(time) - 1, min(len(time), MAX_FIXES)).astype(int), [*gaps, *(gaps - 1)])
-    kept, breaks = kept.astype(int), np.searchsorted(kept, gaps)
+    latitude, longitude = route.degrees.T
+    gaps = np.flatnonzero(~route.joined) + 1
+    spread = np.linspace(0, len(route.time) - 1, min(len(route.time), MAX_FIXES)).astype(int)
+    kept = np.union1d(spread, np.r_[gaps, gaps - 1])
+    breaks = np.searchsorted(kept, gaps)
 
     def metres(degrees: np.ndarray) -> dict[str, Any]:
         return pack(np.insert((degrees[kept] - degrees[0]) * METRES_PER_DEGREE, breaks, np.nan), 0.1)
 
-    return {"time": _pack_time(time[kept], breaks), "east": metres(east), "north": metres(latitude)}
+    east = longitude * np.cos(np.radians(latitude.mean()))
+    return {"time": _pack_time(route.time[kept], breaks), "east": metres(east), "north": metres(latitude)}
 
 
-def thin(
-    time: np.ndarray, lines: list[np.ndarray], max_step: float, max_points: int = MAX_POINTS
-) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """About `max_points` of each (N,) line at most, which keep every peak.
-
-    Each run of samples becomes its lowest and its highest value, and no run crosses a step longer than `max_step`.
-    Returns the times, the lines, and the indices of the points that follow such a step.
-    """
-    gaps = _gaps(time, max_step)
-    if len(time) <= max_points:
-        return time, lines, gaps
-    first = np.union1d(np.arange(0, len(time), -(-2 * len(time) // max_points)), gaps)
-    last = np.append(first[1:], len(time)) - 1
-
-    def extremes(line: np.ndarray) -> np.ndarray:
-        low, high = np.fmin.reduceat(line, first), np.fmax.reduceat(line, first)
-        falling = line[last] < line[first]
-        return np.column_stack([np.where(falling, high, low), np.where(falling, low, high)]).ravel()
-
-    times = np.column_stack([time[first], time[last]]).ravel()
-    return times, [extremes(line) for line in lines], 2 * np.searchsorted(first, gaps)
+def runs(time: np.ndarray, max_step: float, most: int = MAX_POINTS // 2) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last row of each of about `most` runs of samples. None crosses a step longer than `max_step`."""
+    first = np.union1d(np.arange(0, len(time), -(-len(time) // most)), _gaps(time, max_step))
+    return first, np.append(first[1:], len(time)) - 1
 
 
 def pack(values: np.ndarray, step: float) -> dict[str, Any]:
@@ -86,19 +65,34 @@ def pack(values: np.ndarray, step: float) -> dict[str, Any]:
     return {"step": step, "bytes": base64.b64encode(deflate.compress(planes.tobytes()) + deflate.flush()).decode()}
 
 
+def _speed_panel(recording: Recording, motion: Motion | None) -> list[dict[str, Any]]:
+    if recording.speed is not None and (read := np.isfinite(recording.speed)).any():
+        return _panel("Speed", "km/h", recording.time[read], {"speed": recording.speed[read]}, MAX_FIX_STEP_SECONDS)
+    if motion is None or motion.speed is None:
+        return []
+    return _panel("Estimated speed", "km/h", motion.time, {"speed": motion.speed})
+
+
 def _panel(
-    title: str, unit: str, time: np.ndarray, lines: dict[str, np.ndarray], max_step: float
+    title: str, unit: str, time: np.ndarray, lines: dict[str, np.ndarray], max_step: float = MAX_STEP_SECONDS
 ) -> list[dict[str, Any]]:
+    """Each line's `values` or, if there are too many, a band: the `values` and `highs` from `time` to `ends`."""
+    size, step, least_span = UNITS[unit]
     lines = {name: line for name, line in lines.items() if np.isfinite(line).any()}
     if not lines:
         return []
-    size, step, least_span = UNITS[unit]
-    time, thinned, breaks = thin(time, list(lines.values()), max_step)
-    packed = [
-        {"name": name, "values": pack(np.insert(line / size, breaks, np.nan), step)}
-        for name, line in zip(lines, thinned, strict=True)
-    ]
-    return [{"title": title, "unit": unit, "leastSpan": least_span, "time": _pack_time(time, breaks), "lines": packed}]
+    panel: dict[str, Any] = {"title": title, "unit": unit, "leastSpan": least_span}
+    if len(time) <= MAX_POINTS:
+        breaks = _gaps(time, max_step)
+        packed = [{"values": pack(np.insert(line / size, breaks, np.nan), step)} for line in lines.values()]
+        panel |= {"time": _pack_time(time, breaks)}
+    else:
+        first, last = runs(time, max_step)
+        bands = ((np.fmin.reduceat(line, first), np.fmax.reduceat(line, first)) for line in lines.values())
+        packed = [{"values": pack(low / size, step), "highs": pack(high / size, step)} for low, high in bands]
+        panel |= {"time": pack(time[first], 0.001), "ends": pack(time[last], 0.001)}
+        panel |= {"runSeconds": float(np.median(np.diff(time[first])))}
+    return [panel | {"lines": [{"name": name} | line for name, line in zip(lines, packed, strict=True)]}]
 
 
 def _pack_time(time: np.ndarray, breaks: np.ndarray) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 """A result's summary in words, for the terminal and the pages alike."""
 
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 DIRECTIONS = {"f": "forward", "b": "back", "l": "left", "r": "right", "u": "up", "d": "down"}
+REASONS = {"gap": "no samples", "handled": "device handled", "no_vehicle": "in no vehicle", "sensor": "sensor fault"}
 
 
 def duration(seconds: float) -> str:
@@ -41,3 +45,29 @@ def quality_in_words(quality: dict[str, Any]) -> str:
     if quality["handled_seconds"]:
         parts.append(f"device handled for {duration(quality['handled_seconds'])}")
     return ", ".join(parts)
+
+
+def clock_in_words(clock: str | None) -> str:
+    """Such as `2024-05-01 14:03:07 UTC`, from ISO 8601."""
+    return f"{datetime.fromisoformat(clock):%Y-%m-%d %H:%M:%S %Z}".strip() if clock else ""
+
+
+def distance_in_words(trip: Mapping[str, Any]) -> str:
+    """Such as `12.4 km`, or `about 12.4 km` for an estimate."""
+    if trip.get("distance_km") is None:
+        return ""
+    return f"{'about ' * (trip['distance_source'] == 'estimate')}{trip['distance_km']:,.1f} km"
+
+
+def unknown_in_words(seconds: Mapping[str, float]) -> str:
+    """Why time is unknown, such as `in no vehicle 4 min 10 s, no samples 3 s`."""
+    longest = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    return ", ".join(f"{REASONS.get(reason, reason)} {duration(seconds[reason])}" for reason in longest)
+
+
+def kept_in_words(kept: Sequence[Path]) -> str:
+    """Says which of a log's results were not replaced, since they may hold edits."""
+    if not kept:
+        return ""
+    places = kept if len(kept) == 1 else sorted({path.parent for path in kept})
+    return f"kept, with any edits of yours: {', '.join(map(str, places))}"

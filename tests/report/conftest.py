@@ -1,12 +1,17 @@
+import csv
+import zlib
+from pathlib import Path
+
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from imunet.io.results.result import Motion, Result
-from imunet.scoring.trip import trip_score
+from imunet.batch import Batch, Settings, gather_logs
+from imunet.io import Recording
+from imunet.io.results.result import Motion
+from imunet.models.base import Event, Finder, Findings, State
+from imunet.report.describe import make_result as describe
+from imunet.vocabulary import AGGRESSIVE_G, GRAVITY, severity
 
-STATE_FIELDS = ("start", "end", "label", "confidence")
-EVENT_FIELDS = ("start", "end", "label", "severity", "confidence", "peak_g", "heading_change_deg")
 STATES = [(0.0, 100.0, "stationary", 0.99), (100.0, 400.0, "straight", 0.9), (400.0, 600.0, "turning", 0.8)]
 EVENTS = [
     (100.0, 106.0, "accelerate", "normal", 0.9, 0.2, 0.0),
@@ -15,34 +20,79 @@ EVENTS = [
 ]
 
 
-def table(fields, rows):
-    if rows is None:
-        return None
-    types = {name: pa.string() if name in ("label", "severity") else pa.float64() for name in fields}
-    return pa.Table.from_pylist([dict(zip(fields, row, strict=True)) for row in rows], pa.schema(types))
+def build_result(states=STATES, events=EVENTS, log=None, motion=True, forward=1.0, speed=None, classes=None, **summary):
+    """Forward is known for the last share `forward` of the log, and `speed` is the model's estimate."""
+    if log is None:
+        time = np.arange(0, max(state[1] for state in states or STATES) + 0.1, 0.25)
+        log = Recording("drive", time, np.zeros((len(time), 3)), None, source={"format": "table"})
+    time = np.arange(0, log.time[-1], 0.2)
+    wave = np.where(time >= (1 - forward) * log.time[-1], np.sin(time / 5), np.nan)
+    estimate = None if speed is None else np.full(len(time), speed)
+    findings = Findings(
+        None if states is None else [State(*row) for row in states],
+        None if events is None else [Event(*row) for row in events],
+        mount=np.eye(3) if forward else None,
+        known_share=forward,
+        motion=Motion(time, wave, -wave, wave / 10, {}, estimate) if motion else None,
+    )
+    result = describe(
+        log, findings, "auto", classes, {"model": "default", "causal": False, "aggressive_g": AGGRESSIVE_G}
+    )
+    result.summary |= summary
+    return result
 
 
-def build_result(states=STATES, events=EVENTS, seconds=600.0, motion=True, **summary):
-    state_seconds = {}
-    for start, end, label, _ in states or []:
-        state_seconds[label] = state_seconds.get(label, 0) + end - start
-    states, events = table(STATE_FIELDS, states), table(EVENT_FIELDS, events)
-    defaults = {
-        "log": "drive",
-        "seconds": seconds,
-        "source": {"format": "table"},
-        "notes": [],
-        "quality": {"rate_hz": 50.0, "samples": int(seconds * 50), "gaps": 0, "gap_seconds": 0, "handled_seconds": 0},
-        "mount": {"setting": "auto", "known": True, "known_share": 1.0, "letters": "flu", "matrix": np.eye(3)},
-        "model": "default",
-        "causal": False,
-        "state_seconds": state_seconds,
-        "counts": {},
-        "trip_score": trip_score(states, events),
-    }
-    time = np.arange(0, seconds, 0.2)
-    wave = np.sin(time / 5)
-    return Result(states, events, defaults | summary, Motion(time, wave, -wave, wave / 10, {}) if motion else None)
+class Fingerprinter(Finder):
+    """Stands in for a model where only the files matter. Its one event's class tells which samples it was given."""
+
+    name = "fingerprinter"
+
+    def find(self, recording, mount, causal, limits):
+        label = f"log{zlib.crc32(recording.accel.round(3).tobytes())}"
+        events = [Event(0.5, 1, label, "", 1, 0.1, 0), Event(1, 2, "brake", severity("brake", 0.4, limits), 1, 0.4, 0)]
+        return Findings([State(0, recording.time[-1], "straight", 1)], events, known_share=1.0)
+
+
+def make_columns(seed, seconds=12, start=0.0):
+    rng, time = np.random.default_rng(seed), np.arange(10 * seconds) / 10
+    values = 0.05 * np.sin(time[:, None] * rng.uniform(0.5, 2, 6) + rng.uniform(0, 6, 6)) + [0, 0, GRAVITY, 0, 0, 0]
+    return {"time": start + time} | dict(zip(("ax", "ay", "az", "gx", "gy", "gz"), values.round(3).T, strict=True))
+
+
+class Quick:
+    """Tiny logs, and the loop over them with a model that takes no time."""
+
+    model = Fingerprinter()
+    columns = staticmethod(make_columns)
+
+    def __init__(self, folder):
+        self.folder, self.out = folder, folder / "out"
+
+    def log(self, name, seed, seconds=12):
+        path, columns = self.folder / name, make_columns(seed, seconds)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savetxt(path, np.column_stack([*columns.values()]), "%.3f", ",", header=",".join(columns), comments="")
+        return path
+
+    def run(self, *paths, options=None, **settings):
+        batch = Batch(self.out, Settings(**settings), lambda log: ("auto", options))
+        batch.is_fleet = True
+        logs = gather_logs([self.folder / path for path in paths], settings.get("by"))
+        outcomes = list(batch.run(logs, lambda: (self.model, "0")))
+        batch.write_fleet()
+        return outcomes
+
+    def rows(self, name="fleet.csv"):
+        with Path(self.out, name).open(newline="", encoding="utf-8-sig") as file:
+            return list(csv.DictReader(file))
+
+    def folders(self):
+        return sorted(path.name for path in self.out.iterdir() if path.is_dir() and not path.name.startswith("."))
+
+
+@pytest.fixture
+def quick(tmp_path):
+    return Quick(tmp_path)
 
 
 @pytest.fixture(scope="session")
@@ -54,11 +104,13 @@ def make_result():
 @pytest.fixture
 def open_page(browser):
     """Opens a file offline. The test fails if the page logs an error, opens a dialog or asks for anything else."""
-    context = browser.new_context(offline=True, viewport={"width": 1400, "height": 900})
-    faults = []
+    contexts, faults = [], []
 
-    def open_file(path):
-        page = context.new_page()
+    def open_file(path, phone=False):
+        size = {"width": 390, "height": 750} if phone else {"width": 1400, "height": 900}
+        touch = {"is_mobile": phone, "has_touch": phone}
+        contexts.append(browser.new_context(offline=True, viewport=size, timezone_id="Asia/Tokyo", **touch))
+        page = contexts[-1].new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -67,5 +119,6 @@ def open_page(browser):
         return page
 
     yield open_file
-    context.close()
+    for context in contexts:
+        context.close()
     assert faults == []

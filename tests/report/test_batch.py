@@ -2,7 +2,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from imunet.cli.batch import Budget, submit_ahead
+from imunet.batch import AHEAD_PER_JOB, Batch, Budget, Settings
 
 
 def test_budget_is_never_overspent_and_an_oversized_job_runs_alone():
@@ -31,11 +31,9 @@ def test_jobs_within_the_budget_run_together():
         assert sorted(pool.map(work, [5, 5])) == [0, 1]
 
 
-def test_work_is_submitted_only_a_little_ahead_and_comes_back_in_order():
-    taken = []
-    items = (taken.append(item) or item for item in range(20))
-    with ThreadPoolExecutor(2) as pool:
-        futures = submit_ahead(pool, lambda item: -item, items, ahead=3)
-        assert taken == [0, 1, 2]
-        assert (next(futures).result(), len(taken)) == (0, 4)
-        assert [future.result() for future in futures] == [-item for item in range(1, 20)]
+def test_work_is_taken_only_a_little_ahead_and_comes_back_in_order(quick):
+    logs, taken = [quick.log(f"{number}.csv", number) for number in range(12)], []
+    batch = Batch(quick.out, Settings(jobs=2), lambda log: taken.append(log) or ("auto", None))
+    outcomes = batch.run(logs, lambda: (quick.model, ""))
+    assert (next(outcomes).title, len(taken)) == (str(logs[0]), 2 * AHEAD_PER_JOB)
+    assert [outcome.stored.folder.name for outcome in outcomes] == [log.stem for log in logs[1:]]

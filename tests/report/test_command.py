@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import imunet.cli.progress
-import imunet.cli.recognize
+import imunet.io.trips.split
 from imunet.cli.main import main
 from imunet.io import write_log
 from imunet.simulate import Scenario, simulate_drive
@@ -78,16 +78,30 @@ def test_bad_logs_do_not_stop_the_others(place, tmp_path, capsys):
     assert len(printed.err.splitlines()) == 2 and "unexpected" not in printed.err
     tally = next(line for line in printed.out.splitlines() if line.startswith("Recognised 2 of 4 logs"))
     assert "empty.csv" in tally and "missing.csv" in tally
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a", "fleet.csv", "z"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == [
+        "a",
+        "fleet.csv",
+        "fleet_events.parquet",
+        "z",
+    ]
     status = {row["log"]: row["status"] for row in rows(tmp_path / "out/fleet.csv")}
     assert status == {"a.csv": "ok", "z.csv": "ok", "empty.csv": "failed", "missing.csv": "failed"}
 
 
+def test_corrections_outlast_the_same_command(place, tmp_path, capsys):
+    place("drive.csv")
+    assert recognize("drive.csv") == 0
+    (tmp_path / "out/drive/events.csv").write_text("start,end,label\n1,2,brake\n")
+    assert recognize("drive.csv") == 0
+    assert rows(tmp_path / "out/drive/events.csv") == [{"start": "1", "end": "2", "label": "brake"}]
+    assert "edits of yours: out/drive/events.csv" in capsys.readouterr().out.replace("\\", "/")
+
+
 def test_an_unexpected_error_fails_only_its_log(place, tmp_path, capsys, monkeypatch):
     place("a.csv"), place("b.csv")
-    read_log = imunet.cli.recognize.read_log
+    read_log = imunet.io.trips.split.read_log
     monkeypatch.setattr(
-        imunet.cli.recognize, "read_log", lambda log, options: 1 / 0 if log.stem == "a" else read_log(log, options)
+        imunet.io.trips.split, "read_log", lambda log, options: 1 / 0 if str(log) == "a.csv" else read_log(log, options)
     )
     assert recognize("a.csv", "b.csv") == 1
     assert capsys.readouterr().err == "imunet recognize: a.csv: unexpected ZeroDivisionError: division by zero\n"
@@ -107,10 +121,9 @@ def test_logs_of_one_name_keep_their_own_results(place, tmp_path, calls):
 def test_a_rerun_replaces_its_results_and_refreshes_the_fleet(place, tmp_path):
     place("a.csv"), place("b.csv")
     assert recognize("a.csv", "b.csv", "--report") == 0
-    place("a.csv", 180)
-    assert recognize("a.csv") == 0
+    assert recognize("a.csv", "--aggressive", "brake=0.01") == 0
     assert not (tmp_path / "out/a/report.html").exists()
-    assert [round(float(row["hours"]) * 60) for row in rows(tmp_path / "out/fleet.csv")] == [3, 2]
+    assert ["brake=0.01" in row["aggressive_g"] for row in rows(tmp_path / "out/fleet.csv")] == [True, False]
     page = (tmp_path / "out/fleet.html").read_text(encoding="utf-8")
     assert "b/report.html" in page and "a/report.html" not in page
 

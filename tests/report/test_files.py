@@ -1,25 +1,31 @@
 import csv
+import io
 import json
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 
-from imunet.io import read_labels
+from imunet.io import Recording, read_labels
 from imunet.io.atomic import atomic_path
-from imunet.io.results.folders import claim_folder, owner
-from imunet.io.results.result import write_result
-from imunet.report.fleet import write_fleet
+from imunet.io.results.result import result_files
+from imunet.io.results.route import Route
+
+METRES = 111_195  # in a degree of latitude
 
 
-def visible(folder):
-    return sorted(path.name for path in folder.iterdir() if path.name != ".imunet-log")
+def northwards(speed=None, fixes=None, start=None):
+    """600 s at 10 m/s from 100 s on, with a fix at each of the times `fixes`."""
+    time = np.arange(0, 600.1, 0.25)
+    positions = None
+    if fixes is not None:
+        positions = np.column_stack([fixes, 50 + np.maximum(fixes - 100, 0) * 10 / METRES, np.full(len(fixes), -3.0)])
+    logged = None if speed is None else np.where(time < 100, 0, speed)
+    return Recording("drive", time, np.zeros((len(time), 3)), None, speed=logged, positions=positions, start=start)
 
 
-def rows(path):
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
+def rows(content):
+    return list(csv.DictReader(io.StringIO(content.decode())))
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):
@@ -29,107 +35,79 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):
         assert (temporary.parent, temporary.suffix) == (tmp_path, ".onnx")
         temporary.write_text("half")
         raise RuntimeError
-    assert (visible(tmp_path), target.read_text()) == (["model.onnx"], "old")
+    assert ([path.name for path in tmp_path.iterdir()], target.read_text()) == (["model.onnx"], "old")
 
 
-def test_files_have_the_documented_columns(tmp_path, make_result):
+def test_files_have_the_documented_columns(make_result):
     events = [(0.1 + 0.2, 2, "brake", "normal", 0.912345, float("nan"), -0.01)]
-    write_result(make_result([(0, 2, "straight", 1)], events, model=np.float32("nan")), tmp_path)
-    assert (tmp_path / "states.csv").read_text() == "start,end,label,confidence\n0.0,2.0,straight,1.0\n"
-    assert (tmp_path / "events.csv").read_text().splitlines() == [
-        "start,end,label,severity,confidence,peak_g,heading_change_deg",
-        "0.3,2.0,brake,normal,0.9123,,0.0",
+    states = [(0, 2, "straight", 1), (2, 3, "unknown", 0, "handled")]
+    files = result_files(make_result(states, events, model=np.float32("nan")))
+    assert (
+        files["states.csv"]
+        == b"start,end,label,confidence,reason\n0.0,2.0,straight,1.0,\n2.0,3.0,unknown,0.0,handled\n"
+    )
+    assert files["events.csv"].decode().splitlines() == [
+        "start,end,label,severity,confidence,peak_g,heading_change_deg,clock,latitude,longitude,speed",
+        "0.3,2.0,brake,normal,0.9123,,0.0,,,,",
     ]
-    summary = json.loads((tmp_path / "summary.json").read_text())
+    summary = json.loads(files["summary.json"])
     assert (summary["model"], summary["mount"]["matrix"][0]) == (None, [1, 0, 0])
-
-
-def test_a_rerun_removes_results_it_lacks_and_nothing_else(tmp_path, make_result):
-    write_result(make_result(), tmp_path, page="<p>")
-    (tmp_path / "notes.txt").write_text("mine")
-    write_result(make_result(events=None), tmp_path)
-    assert visible(tmp_path) == ["notes.txt", "states.csv", "summary.json"]
-
-
-def test_a_full_disk_leaves_the_earlier_results_whole(tmp_path, make_result, monkeypatch):
-    write_result(make_result(), tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    write_bytes = Path.write_bytes
-
-    def write_all_but_events(path, data):
-        if b"severity" in data:
-            raise OSError("no space left")
-        write_bytes(path, data)
-
-    monkeypatch.setattr(Path, "write_bytes", write_all_but_events)
-    with pytest.raises(OSError, match="no space"):
-        write_result(make_result([(0, 1, "straight", 1)], []), tmp_path)
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert (summary["unknown_seconds"], summary["quality"]["handled_seconds"]) == ({"handled": 1}, 1)
+    assert (summary["start"], summary["distance_km"]) == (None, None) and "events.geojson" not in files
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+left", "-right", "@home"])
 def test_class_names_stay_text_and_come_back_as_labels(tmp_path, make_result, name):
-    write_result(make_result([(0, 1, name, 1)], None), tmp_path)
-    assert rows(tmp_path / "states.csv")[0]["label"] == f"'{name}"
+    content = result_files(make_result([(0, 1, name, 1)], None))["states.csv"]
+    (tmp_path / "states.csv").write_bytes(content)
+    assert rows(content)[0]["label"] == f"'{name}"
     assert read_labels(tmp_path / "states.csv")[0].label == name
 
 
+def test_events_get_a_clock_time_a_place_and_a_speed(make_result):
+    log = northwards(fixes=np.r_[0, 100:350], start=datetime(2024, 12, 31, 23, 58, tzinfo=UTC))
+    files = result_files(make_result(log=log))
+    away, brake, turn = rows(files["events.csv"])
+    assert (away["clock"], brake["clock"]) == ("2024-12-31T23:59:40.000+00:00", "2025-01-01T00:03:00.000+00:00")
+    assert (float(away["latitude"]), float(brake["longitude"]), float(brake["speed"])) == (50, -3, 10)
+    assert (float(brake["latitude"]) - 50) * METRES == pytest.approx(2000, abs=0.1)
+    assert turn["latitude"] == turn["longitude"] == turn["speed"] == ""
+    track, *points = json.loads(files["events.geojson"])["features"]
+    assert track["geometry"]["type"] == "MultiLineString" and track["geometry"]["coordinates"][0][0] == [-3, 50]
+    assert [point["properties"]["label"] for point in points] == ["accelerate", "brake"]
+    assert points[1]["geometry"]["coordinates"] == [-3, float(brake["latitude"])]
+
+
 @pytest.mark.parametrize(
-    ("log", "name"),
-    [("drive.csv", "drive"), ("drive.csv.gz", "drive"), ("2024.05.01.csv", "2024.05.01"), ("...csv", "log")],
+    ("log", "estimate", "km", "source", "speed"),
+    [
+        (northwards(fixes=np.arange(601)), 20, 5, "gps", 10),
+        (northwards(speed=10), 20, 5, "gps", 10),
+        (northwards(), 20, 10, "estimate", 20),
+        (northwards(fixes=np.arange(351)), 20, 7.5, "estimate", 10),
+        (northwards(fixes=np.arange(351)), None, None, None, 10),
+        (northwards(), None, None, None, None),
+    ],
 )
-def test_folder_is_the_name_without_extensions(tmp_path, log, name):
-    assert claim_folder(tmp_path / "out", tmp_path / log) == tmp_path / "out" / name
+def test_distance_is_from_gps_or_else_marked_as_an_estimate(make_result, log, estimate, km, source, speed):
+    result = make_result(log=log, speed=estimate)
+    assert (result.summary["distance_km"], result.summary["distance_source"]) == (pytest.approx(km, abs=0.02), source)
+    assert result.summary["harsh"]["per_100km"] == (km and pytest.approx(100 / km, abs=0.1))
+    assert result.events["speed"][1].as_py() == speed
 
 
-def test_a_log_finds_its_folder_however_its_path_is_spelt(tmp_path, monkeypatch):
-    (tmp_path / "a").mkdir()
-    first = claim_folder(tmp_path / "out", tmp_path / "a/drive.csv")
-    monkeypatch.chdir(tmp_path / "a")
-    assert claim_folder(tmp_path / "out", "drive.csv") == claim_folder(tmp_path / "out", "../a/drive.csv") == first
+@pytest.mark.parametrize("bad", [[0], [300], [600], [200, 201], list(range(400, 410))])
+@pytest.mark.parametrize("degrees", [0.02, 40])
+def test_bad_fixes_move_nothing(make_result, bad, degrees):
+    log = northwards(fixes=np.arange(601.0))
+    log.positions[bad, 2] += degrees
+    result = make_result(log=log, speed=10)
+    assert (result.route.degrees[:, 1] == -3).all() and len(result.route.time) > 580
+    assert (result.summary["distance_km"], result.events["longitude"][1].as_py()) == (pytest.approx(5, abs=0.02), -3)
 
 
-def test_a_log_keeps_its_folder_when_the_plain_name_comes_free(tmp_path):
-    first, second = (claim_folder(tmp_path, f"/{day}/drive.csv") for day in ("monday", "tuesday"))
-    first.rename(tmp_path / "kept")
-    assert claim_folder(tmp_path, "/tuesday/drive.csv") == second == tmp_path / "drive-tuesday"
-
-
-@pytest.mark.parametrize("name", ["drive", "é" * 124])
-def test_racing_logs_of_one_name_each_get_a_folder(tmp_path, name):
-    logs = [tmp_path / f"car{car}" / "imu" / f"{name}.csv" for car in range(20)]
-    with ThreadPoolExecutor(8) as pool:
-        folders = list(pool.map(lambda log: claim_folder(tmp_path / "out", log), logs * 2))
-    assert [owner(folder) for folder in folders] == logs * 2
-    assert len(visible(tmp_path / "out")) == 20
-
-
-def test_the_users_own_folders_and_files_are_never_claimed(tmp_path):
-    (tmp_path / "trip").mkdir()
-    (tmp_path / "trip/events.csv").write_text("mine")
-    (tmp_path / "bare").write_text("a log")
-    for log in (tmp_path / "trip", tmp_path / "bare"):
-        assert claim_folder(tmp_path, log).name == f"{log.name}-{tmp_path.name}"
-    assert visible(tmp_path / "trip") == ["events.csv"]
-
-
-def test_fleet_table(tmp_path, make_result):
-    write_result(make_result(), claim_folder(tmp_path, "/logs/=drive.csv"))
-    write_result(make_result(None, [], mount=None), claim_folder(tmp_path, "/logs/größe.csv"))
-    write_result(make_result(), claim_folder(tmp_path, "/logs/bad.csv"))
-    (claim_folder(tmp_path, "/logs/zero.csv") / "summary.json").write_text("{")
-    assert write_fleet(tmp_path, {Path("/logs/bad.csv"): "no column gx"}) == [tmp_path / "fleet.csv"]
-    bad, good, unscored, damaged = rows(tmp_path / "fleet.csv")
-    assert (bad["status"], bad["error"], bad["score"]) == ("failed", "no column gx", "")
-    assert (good["log"], good["harsh_brake"], good["harsh_turn"]) == ("'=drive.csv", "1", "0")
-    assert (good["harsh_per_hour"], good["score"]) == ("7.2", "69.0")
-    assert (unscored["log"], unscored["status"], unscored["score"]) == ("größe.csv", "ok", "")
-    assert "damaged" in damaged["error"]
-
-
-def test_fleet_files_of_the_user_are_left_alone(tmp_path):
-    for name in ("fleet.csv", "fleet.html"):
-        (tmp_path / name).write_text("mine")
-    for _ in range(2):
-        assert [path.name for path in write_fleet(tmp_path, {}, page=True)] == ["fleet-2.csv", "fleet-2.html"]
-    assert (tmp_path / "fleet.csv").read_text() == (tmp_path / "fleet.html").read_text() == "mine"
+def test_a_real_leap_parts_the_route():
+    positions = northwards(fixes=np.arange(601.0)).positions
+    positions[300:, 1] += 0.1
+    route = Route.through(positions)
+    assert np.count_nonzero(~route.joined) == 1 and len(route.time) >= 597

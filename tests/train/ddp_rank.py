@@ -18,7 +18,7 @@ TIMEOUT_SECONDS = 4
 
 def watch(set_attribute):
     """Records the weights, buffers, labels and gradients of the first step, and the logs that are recognised."""
-    seen, recognize = {"logs": [], "codes": []}, predicting.recognize
+    seen, recognize = {"logs": [], "codes": []}, predicting.Prediction._run
 
     def before_batch(task, batch, index):
         named = (*task.named_parameters(), *task.named_buffers())
@@ -29,13 +29,13 @@ def watch(set_attribute):
         named = task.named_parameters()
         seen.setdefault("gradients", {name: value.grad.clone() for name, value in named if value.requires_grad})
 
-    def recording(log, *args, **kwargs):
+    def recording(prediction, log, *args, **kwargs):
         seen["logs"].append(log.name)
-        return recognize(log, *args, **kwargs)
+        return recognize(prediction, log, *args, **kwargs)
 
     set_attribute(RecognizerTask, "on_train_batch_start", before_batch)
     set_attribute(RecognizerTask, "on_after_backward", after_backward)
-    set_attribute(predicting, "recognize", recording)
+    set_attribute(predicting.Prediction, "_run", recording)
     return seen
 
 

@@ -118,8 +118,8 @@ def test_corrected_results_are_complete_labels(project, capsys):
         shutil.copy(out / "d0" / name, log.with_name(f"d0.{name}"))
     assert not brakes_left(DriveData(str(log.parent)))
     assert project.run("fit", "--data.corrected=out") == 0
-    assert project.run("predict", "--data.corrected=out", "--model.results=out") == 1
-    assert "would replace your corrections" in capsys.readouterr().err
+    assert project.run("predict", "--data.corrected=out", "--model.results=out") == 0
+    assert not brakes_left(DriveData(str(log), corrected=str(out)))
 
 
 def test_logs_have_their_own_columns_units_and_mounts(project, capsys):

@@ -1,73 +1,170 @@
-"""Which folder a log's results go to.
+"""Which folder a log's results go to. Nothing is replaced that cannot be made again.
 
-A result folder names its log in a hidden file. So a log replaces only its own results, whichever call or process
-wrote the others, and a folder that holds anything else is never written to.
+A log replaces only results of its own content, and only files that are still as they were written.
 """
 
-import hashlib
 import os
+import re
 import shutil
+import time
 import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from imunet.errors import InputError
-from imunet.io.find import log_name
+from imunet.io.atomic import atomic_path
+from imunet.io.recording import Recording
+from imunet.io.results.matching import bare_matches
+from imunet.io.results.origin import Origin, has_grown
+from imunet.io.results.record import LABEL_FILES, RESULT_FILES, Record, file_digest, read_record, read_records
+from imunet.io.trips import Trip
 
-OWNER_FILE = ".imunet-log"
 MAX_NAME_BYTES = 240  # file systems allow 255, and a suffix may follow
+_NOT_IN_NAMES = re.compile(r'[/\\:*?"<>|\x00-\x1f]')
 
 
-def claim_folder(out: str | os.PathLike[str], log: str | os.PathLike[str]) -> Path:
-    """Make, or find again, the folder under `out` for the results of `log`. Safe across threads and processes.
-
-    It is the log's name without extensions. If that is taken, the name of the log's parent folder is added, or
-    failing that a hash of its path.
-    """
-    source = log_identity(log)
-    candidates = [Path(out, name) for name in _candidate_names(source)]
-    for folder in candidates:
-        if owner(folder) == source:
-            return folder
-    for folder in candidates:
-        _try_to_create(folder, source)
-        if owner(folder) == source:
-            return folder
-    raise InputError(f"{candidates[-1]} exists and holds no results of this log: move it, or choose another --out")
+class Stored(NamedTuple):
+    folder: Path
+    kept: Sequence[Path] = ()  # edited files of this log, here or in an earlier folder, which were left alone
 
 
-def log_identity(log: str | os.PathLike[str]) -> Path:
-    """One spelling of a log's path, wherever the command runs. A link to a log is a log of its own."""
-    path = Path(log)
-    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+class ResultFolders:
+    """The results in `out`. Any thread may call `earlier`, and one `store`. Other processes may share the folder."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._by_content: dict[str, list[Path]] = defaultdict(list)
+        self._bare_by_name: dict[str, list[Record]] = defaultdict(list)
+        self._last_at: dict[tuple[Path, str], Origin] = {}
+        self._numbers: Counter[str] = Counter()
+        records = sorted(read_records(out), key=lambda record: record.written)
+        self.count = len(records)
+        for record in records:
+            origin = record.origin
+            self._by_content[origin.content].append(record.folder)
+            if record.is_bare:
+                self._bare_by_name[origin.name].append(record)
+            else:
+                self._last_at[origin.path, origin.name] = origin
+
+    def earlier(self, origin: Origin, trip: Trip, recording: Recording) -> list[str]:
+        """The content under which this log may have results already: before it grew, or in bare records."""
+        bare = bare_matches(self._bare_by_name.get(origin.name, ()), origin.path, recording)
+        last = self._last_at.get((origin.path, origin.name))
+        shorter = [last.content] if last and has_grown(last, origin, trip) else []
+        return [*shorter, *(record.origin.content for record in bare)]
+
+    def store(self, origin: Origin, files: Mapping[str, bytes], earlier: Sequence[str] = ()) -> Stored:
+        """Write a log's `files` to the folder that it has, or to a new one if they would undo an edit."""
+        own = [(record, record.edited()) for record in self._records_of(origin, earlier)]
+        follows = list(dict.fromkeys([*earlier, *(content for record, _ in own for content in record.follows)]))
+        digests = {name: [file_digest(content)] for name, content in files.items()}
+        new = Record(self.out, origin, digests, follows, time.time_ns())
+        for record, edited in sorted(own, key=lambda pair: bool(pair[1])):
+            if not record.is_bare and (not edited or _says_the_same(record, new, edited)):
+                is_renamed = record.origin.name != origin.name and not edited
+                new.folder = self._move(record.folder, origin) if is_renamed else record.folder
+                _rewrite(record, new, files, edited)
+                break
+        else:
+            new.folder = self._create(new, files)
+            self.count += 1
+        if new.folder not in self._by_content[origin.content]:
+            self._by_content[origin.content].append(new.folder)
+        kept = [record.folder / name for record, edited in own for name in edited if not name.startswith(".")]
+        return Stored(new.folder, kept)
+
+    def _records_of(self, origin: Origin, earlier: Sequence[str]) -> list[Record]:
+        """A copy under another name gets results under that name. One that has left its path was renamed."""
+        records = []
+        for content in (origin.content, *earlier):
+            for record in map(read_record, self._by_content.get(content, ())):
+                if record and record.origin.content == content:
+                    records.append(record)
+        named = [record for record in records if record.origin.name == origin.name]
+        return named or [
+            record
+            for record in records
+            if record.origin.content == origin.content and not record.origin.is_still_there()
+        ]
+
+    def _create(self, record: Record, files: Mapping[str, bytes]) -> Path:
+        staged = self.out / f".{uuid.uuid4().hex}"
+        staged.mkdir(parents=True)
+        try:
+            for name, content in files.items():
+                (staged / name).write_bytes(content)
+            replace(record, folder=staged).save()
+            return self._move(staged, record.origin)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+
+    def _move(self, folder: Path, origin: Origin) -> Path:
+        """To the first name that is free. Renaming fails if another process got there first."""
+        for target in self._candidates(origin):
+            if not os.path.lexists(target) or _is_empty_folder(target):
+                try:
+                    return folder.rename(target)
+                except OSError:
+                    if not os.path.lexists(target):
+                        raise
+        raise InputError(f"no name is free in {self.out}")
+
+    def _candidates(self, origin: Origin) -> Iterator[Path]:
+        name = _folder_name(origin.name)
+        yield self.out / name
+        holder = read_record(self.out / name)
+        if not holder or holder.origin.path.parent != origin.path.parent:
+            yield self.out / _folder_name(f"{name}-{origin.path.parent.name}")
+        while True:
+            self._numbers[name] += 1
+            yield self.out / f"{name}-{self._numbers[name] + 1}"
 
 
-def owner(folder: Path) -> Path | None:
-    """The log whose results `folder` holds, or `None` for any other path."""
-    try:
-        return Path(os.fsdecode((folder / OWNER_FILE).read_bytes()))
-    except OSError:
-        return None
+def _says_the_same(old: Record, new: Record, edited: list[str]) -> bool:
+    """Whether the new results are those that the user began to edit from."""
+    names = {*LABEL_FILES, *(name for name in edited if name in new.files)}
+    return old.origin.content == new.origin.content and all(old.files.get(n) == new.files.get(n) for n in names)
 
 
-def _candidate_names(source: Path) -> list[str]:
-    name = _shorten(log_name(source).strip(". ") or "log")
-    digest = hashlib.sha256(bytes(source)).hexdigest()[:10]
-    return [name, _shorten(f"{name}-{source.parent.name}"), f"{name}-{digest}"]
+def _rewrite(old: Record, new: Record, files: Mapping[str, bytes], edited: list[str]) -> None:
+    """The record allows both versions of each file meanwhile, so a killed run leaves nothing that looks edited."""
+    new.files |= {name: old.files[name] for name in edited if name in old.files}
+    both = {name: list({*old.files.get(name, ()), *new.files.get(name, ())}) for name in {*old.files, *new.files}}
+    with ExitStack() as renames:
+        for name in files.keys() - edited:
+            renames.enter_context(atomic_path(new.folder / name)).write_bytes(files[name])
+        replace(old, folder=new.folder, files=both).save()
+    for name in set(RESULT_FILES) - {*files, *edited}:
+        (new.folder / name).unlink(missing_ok=True)
+    new.save()
 
 
-def _shorten(name: str) -> str:
+def _is_empty_folder(path: Path) -> bool:
+    with suppress(OSError):
+        return not any(path.iterdir())
+    return False
+
+
+def _folder_name(name: str) -> str:
+    name = _NOT_IN_NAMES.sub("_", name).strip(". ") or "log"
     return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
-def _try_to_create(folder: Path, source: Path) -> None:
-    """Move a folder that already names its log into place, which fails if another got there first."""
-    staged = folder.with_name(f".{uuid.uuid4().hex}")
-    staged.mkdir(parents=True)
-    try:
-        (staged / OWNER_FILE).write_bytes(bytes(source))
-        staged.rename(folder)
-    except OSError:
-        if not os.path.lexists(folder):
-            raise
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+def current_records(records: Sequence[Record]) -> list[Record]:
+    """Each log's latest record: not one from before an edit, a move or its growing."""
+    followed = {(record.origin.name, content) for record in records for content in record.follows}
+    latest: dict[str, dict[str, Record]] = defaultdict(dict)
+    for record in sorted(records, key=lambda record: record.written):
+        origin = record.origin
+        if (origin.name, origin.content) not in followed:
+            latest[origin.content]["" if origin.is_part else origin.name] = record
+    current = []
+    for copies in (list(by_name.values()) for by_name in latest.values()):
+        present = [record for record in copies if len(copies) == 1 or record.origin.is_still_there()]
+        current += present or [max(copies, key=lambda record: record.written)]
+    return sorted(current, key=lambda record: record.folder)

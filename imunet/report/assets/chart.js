@@ -3,33 +3,10 @@
 const LEFT = 74;
 const LANE = 21;
 const TITLE = 21;
+const LEGEND = 14; // a row of its own, where the chart is narrow
 const AXIS = 22;
 const LINE_COLOURS = { x: "#c8442f", y: "#23803f", z: "#2559c4", forward: "#b8336a", left: "#1b4f9c", speed: INK };
-const DECIMALS = { g: 2, "°/s": 1, "km/h": 0 };
 const TIME_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
-
-/** The points of a line to draw. Where many share a pixel, only their lowest and highest remain. */
-function visiblePoints(times, values, view, pixels) {
-  const [first, last] = indicesOver(times, view.start, view.end);
-  const points = [];
-  for (let i = first; i < last; ) {
-    let [low, high] = [i, i];
-    const pixelEnd = times[i] + view.span / pixels;
-    let broken = Number.isNaN(values[i]);
-    for (i++; i < last && times[i] < pixelEnd; i++) {
-      if (Number.isNaN(values[i])) broken = true;
-      else {
-        if (!(values[i] >= values[low])) low = i;
-        if (!(values[i] <= values[high])) high = i;
-      }
-    }
-    for (const index of low < high ? [low, high] : low > high ? [high, low] : [low]) {
-      points.push([times[index], values[index]]);
-    }
-    if (broken) points.push([times[i - 1], NaN]);
-  }
-  return points;
-}
 
 /** Rows of spans: the states, then a lane for each track. A user's own classes get as many as they need. */
 function lanesOf(trip) {
@@ -49,7 +26,7 @@ class Chart {
     Object.assign(this, { canvas, trip, view, lanes: lanesOf(trip) });
     this.top = this.lanes.length * LANE;
     keepDrawn(canvas, view, this.draw.bind(this), this.drawCursor.bind(this));
-    this.listen();
+    followGestures(this);
   }
 
   get plotWidth() {
@@ -77,14 +54,18 @@ class Chart {
 
   draw(pen, width, height) {
     this.width = width;
+    this.isNarrow = width < 780;
+    this.title = TITLE + (this.isNarrow ? LEGEND : 0);
     this.pitch = (height - this.top - AXIS) / this.trip.panels.length;
     this.lanes.forEach((lane, row) => this.drawLane(pen, lane, row * LANE));
     const states = this.placed(this.trip.states);
     const ranges = this.trip.panels.map((panel, row) => {
-      const [top, tall] = [this.top + row * this.pitch + TITLE, this.pitch - TITLE];
+      const [top, tall] = [this.top + row * this.pitch + this.title, this.pitch - this.title];
       if (!states.length) box(pen, "#f6f8fa", LEFT, top, width - LEFT, tall);
       for (const [state, left, wide] of states) box(pen, `${state.colour}33`, left, top, wide, tall);
-      write(pen, INK, `${panel.title}, ${panel.unit}`, LEFT, top - 9);
+      const band = panel.ends ? `: range of each ${panel.runSeconds.toPrecision(2)} s, as a band` : "";
+      const [left, above] = this.isNarrow ? [0, LEGEND] : [LEFT, 0];
+      write(pen, INK, `${panel.title}, ${panel.unit}${band}`, left, top - 9 - above);
       return [panel.title, this.drawLines(pen, panel, top, tall)];
     });
     this.drawTimes(pen, height - AXIS);
@@ -113,8 +94,10 @@ class Chart {
   /** Draw a panel's lines, scaled to what is in view. Returns their lowest and highest value. */
   drawLines(pen, panel, top, tall) {
     const pixels = this.width - LEFT;
-    const lines = panel.lines.map(({ values }) => visiblePoints(panel.time, values, this.view, pixels));
-    const values = lines.flat().map(([, value]) => value).filter(Number.isFinite);
+    const lines = panel.lines.map((line) =>
+      panel.ends ? visibleRuns(panel, line, this.view, pixels) : visiblePoints(panel.time, line.values, this.view, pixels),
+    );
+    const values = lines.flat().flatMap((point) => point.slice(point.length / 2)).filter(Number.isFinite);
     const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
     const span = 1.12 * Math.max(high - low, panel.leastSpan);
     const bottom = (low + high - span) / 2;
@@ -130,15 +113,11 @@ class Chart {
     pen.save();
     pen.clip(new Path2D(`M${LEFT} ${top}h${pixels}v${tall}h${-pixels}z`));
     lines.forEach((points, index) => {
-      const dense = points.length > pixels;
-      Object.assign(pen, { lineWidth: dense ? 1 : 1.4, globalAlpha: dense && lines.length > 1 ? 0.75 : 1 });
-      Object.assign(pen, { strokeStyle: LINE_COLOURS[panel.lines[index].name], lineCap: "square" });
-      pen.beginPath();
-      points.forEach(([time, value], at) => {
-        if (!Number.isFinite(points[at - 1]?.[1])) pen.moveTo(this.x(time) - 0.1, y(value));
-        pen.lineTo(this.x(time), y(value)); // a canvas ignores NaN
-      });
-      pen.stroke();
+      const [dense, colour, x] = [points.length > pixels, LINE_COLOURS[panel.lines[index].name], this.x.bind(this)];
+      Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineCap: "square", lineWidth: dense ? 1 : 1.4 });
+      pen.globalAlpha = lines.length === 1 ? 1 : panel.ends ? 0.55 : dense ? 0.75 : 1;
+      if (panel.ends) fillBand(pen, points, panel.runSeconds, x, y);
+      else strokeLine(pen, points, x, y);
     });
     pen.restore();
     return [low, high];
@@ -147,84 +126,48 @@ class Chart {
   drawTimes(pen, top) {
     const wanted = (this.view.span * 75) / (this.width - LEFT);
     const step = TIME_STEPS.find((size) => size >= wanted) ?? 86400 * Math.ceil(wanted / 86400);
-    for (let tick = Math.ceil(this.view.start / step); tick * step <= this.view.end; tick++) {
-      const x = this.x(tick * step);
+    const zero = this.trip.clockZero ?? 0; // ticks fall on round times of the clock
+    for (let tick = Math.ceil((zero + this.view.start) / step); tick * step - zero <= this.view.end; tick++) {
+      const [time, x] = [tick * step - zero, this.x(tick * step - zero)];
+      const isMidnight = zero && (tick * step) % 86400 === 0;
+      const text = isMidnight ? this.trip.day(time) : this.trip.clock(time, step < 1 ? 1 : 0);
       box(pen, FAINT, x - 0.5, top, 1, 4);
-      write(pen, FAINT, clock(tick * step, step < 1 ? 1 : 0), x, top + 13, x > this.width - 24 ? "right" : "center");
+      write(pen, FAINT, text, x, top + 13, x > this.width - 28 ? "right" : "center");
     }
   }
 
-  /** Name each panel's lines or, given a `time`, write their values beside the names. */
+  /** Name each panel's lines or, given a `time`, write their values beside the names. Returns those values. */
   legendsAt(pen, time) {
-    this.trip.panels.forEach((panel, row) => {
-      const y = this.top + row * this.pitch + TITLE - 9;
-      const index = time === null || time > panel.time.at(-1) ? -1 : countUpTo(panel.time, time) - 1;
-      const room = this.width > 600 ? 42 : 0; // for each value
+    return this.trip.panels.map((panel, row) => {
+      const y = this.top + row * this.pitch + this.title - 9;
+      const room = panel.ends ? 84 : 42; // for each value
+      const texts = panel.lines.map((line) => (time === null ? "" : valueAt(panel, line, time)));
       let right = this.width;
-      for (const { name, values } of panel.lines.toReversed()) {
+      panel.lines.toReversed().forEach(({ name }, index) => {
         const left = right - room - pen.measureText(name).width;
         if (time === null) {
           box(pen, LINE_COLOURS[name], left - 13, y - 1, 10, 2);
           write(pen, INK, name, left, y);
-        } else if (room && Number.isFinite(values[index])) {
-          write(pen, LINE_COLOURS[name], figure(values[index], DECIMALS[panel.unit]), right - room + 5, y);
-        }
+        } else write(pen, LINE_COLOURS[name], texts.at(-1 - index), right - room + 5, y);
         right = left - 18;
-      }
+      });
+      return [panel.title, texts];
     });
   }
 
   drawCursor(pen, width, height) {
     if (this.view.cursor < this.view.start || this.view.cursor > this.view.end) return;
     box(pen, INK, this.x(this.view.cursor) - 0.5, 0, 1, height - AXIS);
-    this.legendsAt(pen, this.view.cursor);
+    const values = JSON.stringify(Object.fromEntries(this.legendsAt(pen, this.view.cursor)));
+    Object.assign(this.canvas.dataset, { cursor: this.view.cursor, values });
   }
 
-  eventAt({ offsetX, offsetY }) {
+  eventAt({ offsetX, offsetY, pointerType }) {
+    const reach = pointerType === "touch" ? 12 : 2;
     const spans = this.lanes[Math.floor(offsetY / LANE)]?.spans;
     if (!spans || spans === this.trip.states) return undefined;
-    const near = this.placed(spans).filter(([, left, wide]) => offsetX >= left - 2 && offsetX <= left + wide + 2);
+    const near = this.placed(spans).filter(([, left, wide]) => offsetX >= left - reach && offsetX <= left + wide + reach);
     return (near.find(([event]) => event.harsh) ?? near[0])?.[0];
-  }
-
-  listen() {
-    const { canvas, view } = this;
-    let grabbed = null;
-    canvas.onpointerdown = (pointer) => {
-      grabbed = { time: this.timeAt(pointer.offsetX), x: pointer.offsetX };
-      canvas.setPointerCapture(pointer.pointerId);
-    };
-    canvas.onpointermove = (pointer) => {
-      if (grabbed) view.pan(grabbed.time - this.timeAt(pointer.offsetX));
-      canvas.style.cursor = grabbed ? "grabbing" : this.eventAt(pointer) ? "pointer" : "";
-      view.point(this.timeAt(pointer.offsetX));
-    };
-    canvas.onpointerup = (pointer) => {
-      const event = grabbed && Math.abs(pointer.offsetX - grabbed.x) < 4 && this.eventAt(pointer);
-      if (event) view.select(event);
-    };
-    canvas.onlostpointercapture = () => (grabbed = null);
-    canvas.onpointerleave = () => view.point(null);
-    canvas.ondblclick = () => view.showAll();
-    canvas.onwheel = (wheel) => {
-      const sideways = Math.abs(wheel.deltaX) > Math.abs(wheel.deltaY);
-      if (!sideways && wheel.deltaY > 0 && view.span >= view.seconds) return; // nothing to zoom out: scroll the page
-      wheel.preventDefault();
-      if (sideways) view.pan((wheel.deltaX / this.plotWidth) * view.span);
-      else view.zoom(Math.exp(wheel.deltaY * (wheel.ctrlKey ? 0.01 : 0.003)), this.timeAt(wheel.offsetX));
-    };
-    const keys = {
-      ArrowLeft: () => view.pan(-view.span / 4),
-      ArrowRight: () => view.pan(view.span / 4),
-      ArrowUp: () => view.zoom(0.5),
-      ArrowDown: () => view.zoom(2),
-      Home: () => view.showAll(),
-    };
-    canvas.onkeydown = (press) => {
-      if (!keys[press.key] || press.altKey) return;
-      press.preventDefault();
-      keys[press.key]();
-    };
   }
 }
 

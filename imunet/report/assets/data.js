@@ -28,17 +28,21 @@ async function loadTrip() {
   const jobs = [];
   const unpackField = (object, field) => jobs.push(unpack(object[field]).then((values) => (object[field] = values)));
   for (const panel of data.panels) {
-    unpackField(panel, "time");
-    for (const line of panel.lines) unpackField(line, "values");
+    for (const field of panel.ends ? ["time", "ends"] : ["time"]) unpackField(panel, field);
+    for (const line of panel.lines) for (const field of panel.ends ? ["values", "highs"] : ["values"]) unpackField(line, field);
   }
   for (const field of Object.keys(data.track ?? {})) unpackField(data.track, field);
   await Promise.all(jobs);
 
   const colours = new Map(data.colours);
-  const states = rowsOf(data.states).map((state) => ({ ...state, colour: colours.get(state.label) }));
+  const named = ({ label, reason }) => (reason ? `${label}: ${data.reasons[reason] ?? reason}` : label);
+  const states = rowsOf(data.states).map((state) => ({ ...state, label: named(state), colour: colours.get(state.label) }));
   const events = rowsOf(data.events).map((event) => ({ ...event, harsh: event.severity === "aggressive" }));
   const stateAt = (time) => states[Math.max(0, countUpTo(data.states?.start ?? [], time) - 1)];
-  return { ...data, states, events, stateAt };
+  const eventsAt = (time) => events.filter((event) => event.start <= time && time < event.end);
+  const clock = (time, decimals) => (data.clockZero === null ? elapsed(time, decimals) : timeOfDay(data.clockZero + time, decimals));
+  const day = (time) => (data.clockZero === null ? "" : new Date((data.clockZero + time) * 1000).toISOString().slice(0, 10));
+  return { ...data, states, events, stateAt, eventsAt, clock, day };
 }
 
 /** How many of the sorted `times` are at most `time`. */
@@ -57,7 +61,11 @@ function indicesOver(times, start, end) {
   return [Math.max(0, countUpTo(times, start) - 1), Math.min(times.length, countUpTo(times, end) + 1)];
 }
 
-function clock(seconds, decimals = 0) {
+function timeOfDay(seconds, decimals = 0) {
+  return new Date(Math.round(seconds * 1000)).toISOString().slice(11, decimals ? 20 + decimals : 19);
+}
+
+function elapsed(seconds, decimals = 0) {
   const [whole, fraction] = seconds.toFixed(decimals).split(".");
   const two = (number) => String(Math.floor(number)).padStart(2, "0");
   const minutes = whole >= 3600 ? `${Math.floor(whole / 3600)}:${two((whole / 60) % 60)}` : Math.floor(whole / 60);

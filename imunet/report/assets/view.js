@@ -7,7 +7,8 @@ const FONT = `11px ${getComputedStyle(document.body).fontFamily}`;
 const LEAST_SECONDS = 1;
 
 class View {
-  cursor = null; // the time under the pointer
+  pointed = null; // the time under the mouse
+  marked = null; // the time that was clicked or tapped
   selected = null; // an event
   #listeners = [];
   #frame = 0;
@@ -19,6 +20,10 @@ class View {
 
   get span() {
     return this.end - this.start;
+  }
+
+  get cursor() {
+    return this.pointed ?? this.marked;
   }
 
   showAll() {
@@ -40,13 +45,18 @@ class View {
     this.centre(this.start + seconds, this.span, 0);
   }
 
-  select(event) {
-    this.selected = event;
+  select(event, time = (event.start + event.end) / 2) {
+    this.mark(time, event);
     this.centre((event.start + event.end) / 2, Math.max(30, 3 * (event.end - event.start)));
   }
 
+  mark(time, event = null) {
+    [this.marked, this.selected] = [time, event];
+    this.changed();
+  }
+
   point(time) {
-    this.cursor = time;
+    this.pointed = time;
     this.changed();
   }
 
@@ -83,6 +93,13 @@ function keepDrawn(canvas, view, draw, drawCursor = () => {}) {
     if (view.cursor !== null) drawCursor(pen, width, height);
   });
   new ResizeObserver(() => view.changed()).observe(canvas);
+}
+
+/** On a phone, the chart is far above the track and the list. */
+function revealChart() {
+  const { top, bottom, height } = document.getElementById("chart").getBoundingClientRect();
+  const seen = Math.min(bottom, innerHeight) - Math.max(top, 0);
+  if (top < 0 || seen < 0.6 * Math.min(height, innerHeight)) document.getElementById("signals").scrollIntoView();
 }
 
 function box(pen, colour, x, y, width, height) {

@@ -12,7 +12,7 @@ import numpy as np
 from imunet.errors import InputError
 from imunet.io import Label, find_labels, read_labels
 from imunet.io.find import log_name
-from imunet.io.results.folders import log_identity, owner
+from imunet.io.results.corrections import Corrections
 from imunet.io.results.result import EVENTS_FILE, STATES_FILE
 from imunet.io.tables.files import File
 
@@ -59,29 +59,20 @@ class LabelFinder:
     corrected: Path | None = None
 
     def __call__(self, log: Path) -> LabelFiles | None:
-        stem = log_name(log)
-        if self.corrected and (folder := self._results(log, self.corrected)):
+        if self.corrected and (folder := self._corrections.folder_of(log)):
             return _existing(folder / EVENTS_FILE, folder / STATES_FILE)
-        usual = log.parent / f"{stem}.{self.name or 'labels'}.csv"
-        if usual.is_file():  # without listing a folder of thousands
-            return LabelFiles(usual)
-        if self.name:
-            return None
-        tables = _existing(log.parent / f"{stem}.{EVENTS_FILE}", log.parent / f"{stem}.{STATES_FILE}")
-        return tables or (LabelFiles(found) if (found := find_labels(log)) else None)
+        stem = log_name(log)
+        if not self.name and not (log.parent / f"{stem}.labels.csv").is_file():
+            tables = _existing(log.parent / f"{stem}.{EVENTS_FILE}", log.parent / f"{stem}.{STATES_FILE}")
+            if tables:
+                return tables
+        return LabelFiles(found) if (found := find_labels(log, self.name)) else None
 
     @cached_property
-    def _owned(self) -> dict[Path | None, Path]:
+    def _corrections(self) -> Corrections:
         if not (self.corrected and self.corrected.is_dir()):
             raise InputError(f"{self.corrected}: data.corrected must be a folder that `imunet recognize` wrote to")
-        return {owner(folder): folder for folder in self.corrected.iterdir()}
-
-    def _results(self, log: Path, corrected: Path) -> Path | None:
-        """The folder that names this log; or the one of its name, if the log that it names has moved."""
-        if folder := self._owned.get(log_identity(log)):
-            return folder
-        folder = corrected / log_name(log)
-        return folder if folder.is_dir() and not ((named := owner(folder)) and named.exists()) else None
+        return Corrections(self.corrected)
 
 
 def _existing(events: Path, states: Path) -> LabelFiles | None:

@@ -1,0 +1,204 @@
+"""A table of many trips gives what its logs give one by one."""
+
+import sys
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+from pyarrow import parquet
+
+import imunet
+from imunet.cli.main import main
+from imunet.io import ReadOptions
+from imunet.io.trips import holding, split_trips, tables
+from imunet.recognition import TRIP_EVENTS_DDL, TRIP_EVENTS_SCHEMA, recognize_trips, trip_events
+from imunet.simulate import Scenario, simulate_drive
+
+KEYS = [("van/1", 1), ("van/1", 2), ("car", 1), ("bus", 7)]
+
+
+def interleaved(logs, names=("device_id", "trip")):
+    parts = [
+        log.add_column(0, names[0], pa.repeat(device, len(log))).append_column(names[1], pa.repeat(trip, len(log)))
+        for (device, trip), log in logs.items()
+    ]
+    return pa.concat_tables(parts).sort_by("time")
+
+
+@pytest.fixture
+def logs(quick, monkeypatch):
+    """The last device appears only after the first 200 rows, and the tables are read in several batches."""
+    monkeypatch.setattr(tables, "BATCH_ROWS", 100)
+    starts = (0, 20, 0.05, 100)
+    return {key: pa.table(quick.columns(seed, start=starts[seed])) for seed, key in enumerate(KEYS)}
+
+
+@pytest.fixture
+def check(quick, logs):
+    """Recognises a path, and holds each trip's fingerprint against that of its own log."""
+
+    def run(path, names=("device_id", "trip"), **settings):
+        outcomes = quick.run(path, **settings)
+        assert [outcome.error for outcome in outcomes] == [""] * len(KEYS)
+        events = parquet.read_table(quick.out / "fleet_events.parquet").to_pylist()
+        found = {tuple(map(event.get, names)): event["label"] for event in events if event["label"] != "brake"}
+        assert found == {key: imunet.recognize(log, quick.model).event_rows[0]["label"] for key, log in logs.items()}
+        return outcomes
+
+    return run
+
+
+@pytest.mark.parametrize("kind", ["parquet", "spilled", "shuffled", "csv", "zip", "hive", "parts"])
+def test_each_kind_of_table_is_split(quick, logs, check, kind, monkeypatch):
+    table, path = interleaved(logs), quick.folder / "all"
+    if kind == "spilled":
+        monkeypatch.setattr(holding, "HELD_BYTES", 10_000)
+    if kind == "shuffled":
+        table = table.take(np.random.default_rng(0).permutation(len(table)))
+    if kind == "hive":
+        parquet.write_to_dataset(
+            table.append_column("date", [np.arange(len(table)) // 50]), path, ["date", "device_id"]
+        )
+    elif kind == "parts":
+        path.mkdir()
+        for part in range(2):
+            parquet.write_table(table.take(np.arange(part, len(table), 2)), path / f"part-0000{part}.snappy.parquet")
+    elif kind in ("csv", "zip"):
+        pyarrow.csv.write_csv(table, path := path.with_suffix(".csv"))
+        if kind == "zip":
+            with zipfile.ZipFile(path.with_suffix(".zip"), "w") as archive:
+                archive.write(path, path.name)
+            path = path.with_suffix(".zip")
+    else:
+        parquet.write_table(table, path := path.with_suffix(".parquet"))
+    for _ in range(2):
+        check(path)
+    assert quick.folders() == ["all-bus-7", "all-car-1", "all-van_1-1", "all-van_1-2"]
+    assert [(row["device"], row["logs"]) for row in quick.rows("fleet_devices.csv")] == [
+        ("bus", "1"),
+        ("car", "1"),
+        ("van/1", "2"),
+    ]
+
+
+def test_by_names_other_columns_and_never_blends_devices(quick, logs, check):
+    parquet.write_table(interleaved(logs, ("Vehicle ID", "leg")), quick.folder / "all.parquet")
+    check("all.parquet", ("Vehicle ID", "leg"), by=["leg"])
+    assert "--by names 'lug'" in quick.run("all.parquet", by=["lug"])[0].error
+
+
+def test_columns_are_numbered_as_in_the_table(quick, logs, check):
+    table = interleaved(logs).rename_columns(["device_id", *"tabcdef", "trip"])
+    parquet.write_table(table, quick.folder / "all.parquet")
+    columns = dict(zip(("time", "ax", "ay", "az", "gx", "gy", "gz"), range(2, 9), strict=True))
+    check("all.parquet", options=ReadOptions(columns))
+
+
+def test_a_table_that_has_grown_lists_each_trip_once(quick, logs, check):
+    table = interleaved(logs)
+    parquet.write_table(table[:300], quick.folder / "all.parquet")
+    quick.run("all.parquet")
+    parquet.write_table(table, quick.folder / "all.parquet")
+    check("all.parquet")
+    assert len(quick.rows()) == len(quick.folders()) == 4
+
+
+def test_a_bad_trip_fails_alone_and_a_cut_line_marks_only_the_last(quick, logs):
+    logs["scooter", 3] = logs["car", 1][:5]
+    pyarrow.csv.write_csv(interleaved(logs), path := quick.folder / "all.csv")
+    path.write_bytes(path.read_bytes()[:-20])
+    [failed] = [outcome for outcome in quick.run(path) if outcome.error]
+    assert failed.title.endswith("(device_id=scooter, trip=3)") and failed.error.startswith("too short")
+    assert [row["status"] for row in quick.rows()] == ["failed", "cut_short", "ok", "ok", "ok"]
+
+
+def test_a_trip_comes_as_soon_as_it_is_whole(quick, logs, monkeypatch):
+    added, add = [], holding.Holding.add
+    monkeypatch.setattr(holding.Holding, "add", lambda self, key, piece: added.append(key) or add(self, key, piece))
+    assert next(split_trips(interleaved(logs))).keys == {"device_id": "van/1", "trip": 1}
+    assert ("bus", 7) not in added
+
+
+def test_one_device_stays_a_plain_log_and_a_trip_meter_splits_nothing(quick, logs):
+    table = interleaved({KEYS[0]: logs[KEYS[0]]}).drop_columns("trip").append_column("trip", [np.arange(120) // 9 / 10])
+    pyarrow.csv.write_csv(table, quick.folder / "drive.csv")
+    [outcome] = quick.run("drive.csv")
+    assert (outcome.stored.folder.name, outcome.result.summary["keys"]) == ("drive", {"device_id": "van/1"})
+
+
+def test_sensor_picks_one_devices_trips(quick, logs):
+    found = split_trips(interleaved(logs), ReadOptions(sensor="van/1"))
+    assert [tuple(trip.keys.values()) for trip in found] == KEYS[:2]
+
+
+def test_a_column_that_numbers_the_rows_is_refused():
+    with pytest.raises(imunet.InputError, match="a trip of every few rows"):
+        next(split_trips(pa.table({"trip_id": np.arange(5000), "time": np.arange(5000)})))
+
+
+def test_a_clock_that_was_set_back_is_not_sorted_into_a_blend(quick):
+    again = pa.concat_tables(pa.table(quick.columns(seed, 30)) for seed in range(2))
+    [trip] = split_trips(again.append_column("car", pa.repeat("a", len(again))), by=["car"])
+    assert trip.log == again
+
+
+def test_python_never_blends_devices(quick, logs):
+    table = interleaved(logs)
+    parquet.write_table(table, quick.folder / "all.parquet")
+    for log in (table, table.to_reader(), table.to_pydict(), table.to_pandas(), quick.folder / "all.parquet"):
+        with pytest.raises(imunet.InputError, match="several devices or trips"):
+            imunet.recognize(log, quick.model)
+    found = {tuple(keys.values()): result.events for keys, result in recognize_trips(table.to_pandas(), quick.model)}
+    assert found == {key: imunet.recognize(log, quick.model).events for key, log in logs.items()}
+
+
+@pytest.fixture(scope="module")
+def drives():
+    """Three simulated trips with calendar times, and the events of each by itself."""
+    logs = {}
+    for seed, key in enumerate(KEYS[:3]):
+        log = simulate_drive(90, seed, Scenario(roads=("town",), rates=(25,), poor_sensor=0, yaw_only=0)).recording
+        stamps = pa.array((1e6 * (log.time + 1.7e9 + 40 * seed)).astype(np.int64), pa.timestamp("us", "UTC"))
+        names = ["time", "ax", "ay", "az", "gx", "gy", "gz"]
+        logs[key] = pa.table([stamps, *log.accel.T, *log.gyro.T], names)
+    events = {key: imunet.recognize(log).events.to_pylist() for key, log in logs.items()}
+    assert all(events.values()) and events[KEYS[0]][0]["clock"].startswith("2023-11-14T22:1")
+    return interleaved(logs), events
+
+
+def by_trip(table, device, trip):
+    found = {}
+    for row in table.sort_by("start").to_pylist():
+        event = {name: row[name] for name in TRIP_EVENTS_SCHEMA.names[2:-1]}
+        found.setdefault((row[device], int(row[trip])), []).append(event)
+    return found
+
+
+def test_the_command_gives_the_events_of_the_logs_one_by_one(drives, tmp_path, capsys):
+    parquet.write_table(drives[0], tmp_path / "fleet.parquet")
+    for _ in range(2):
+        assert main(["recognize", str(tmp_path), "--out", str(tmp_path)]) == 0
+        assert "Recognised 3 of 3 logs" in capsys.readouterr().out
+    assert by_trip(parquet.read_table(tmp_path / "fleet_events.parquet"), "device_id", "trip") == drives[1]
+
+
+def test_trip_events_takes_rows_in_any_order_and_keeps_its_schema(drives):
+    table = drives[0].filter(np.array(drives[0]["device_id"]) == "car")
+    found = trip_events(pa.concat_tables([table.take(np.arange(first, len(table), 2)) for first in (1, 0)]))
+    assert by_trip(found, "device", "trip") == {("car", 1): drives[1]["car", 1]}
+    failed = trip_events(table[:5])
+    assert found.schema == failed.schema == TRIP_EVENTS_SCHEMA and "too short" in failed["error"][0].as_py()
+
+
+def test_spark_calls_trip_events_as_it_is(drives, tmp_path, monkeypatch):
+    sql = pytest.importorskip("pyspark.sql", reason="needs PySpark")
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    parquet.write_table(drives[0], tmp_path / "fleet.parquet")
+    settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "1", "spark.local.dir": str(tmp_path)}
+    with sql.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
+        rows = spark.read.parquet(str(tmp_path / "fleet.parquet")).repartition(3)
+        events = rows.groupBy("device_id", "trip").applyInArrow(trip_events, TRIP_EVENTS_DDL).toArrow()
+    assert by_trip(events, "device", "trip") == drives[1]
