@@ -27,7 +27,12 @@ def main(argv: list[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="imunet", description="Motion states and driving events from IMU logs.")
-    parser.add_argument("--version", action="version", version=version("imunet"))
+    # Looked up only when asked for, since a checkout that is not installed has none.
+    parser.add_argument(
+        "--version",
+        action="version",
+        version=version("imunet") if any(word.startswith("--v") for word in argv[:1]) else "",
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)

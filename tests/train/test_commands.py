@@ -181,6 +181,17 @@ def test_mistakes_get_one_line(project, capsys, command, option, message):
 @pytest.mark.parametrize("name", ["one_gpu", "many_nodes"])
 def test_device_configs_go_on_top_of_another(project, capsys, name):
     with pytest.raises(SystemExit, match="0"):
-        project.run("fit", "--config", str(project.configs / f"{name}.yaml"), "--print_config")
+        project.run("fit", "--config", name, "--print_config")
     settings = yaml.safe_load(capsys.readouterr().out)
     assert (settings["trainer"]["accelerator"], settings["data"]["logs"]) == ("gpu", "drives")
+
+
+def test_a_released_checkpoint_is_scored_and_trained_on(project, shared, capsys):
+    project.add([0], {"left_turn": "corner", "right_turn": "corner"})
+    old = shared / "released" / "own.ckpt"
+    epochs = read_checkpoint(old)["epoch"] + 2
+    assert project.run("validate", f"--ckpt_path={old}") == 0
+    assert "  corner" in capsys.readouterr().out
+    assert project.run("fit", f"--ckpt_path={old}", f"--trainer.max_epochs={epochs}") == 0
+    assert f"Epoch {epochs}:" in capsys.readouterr().out
+    assert read_model(project.model).config == read_model(shared / "released" / "own.safetensors").config

@@ -13,7 +13,9 @@ from imunet import recognize
 from imunet.cli.main import main
 from imunet.io import Label, read_labels, write_labels, write_log
 from imunet.models.files import read_model
+from imunet.scoring.matching import match_events
 from imunet.train.data.module import DriveData
+from imunet.train.data.targets import SHORTEST_EVENT, widened
 from imunet.train.recognizer.task import RecognizerTask
 
 UNSEEN = 4
@@ -21,11 +23,11 @@ CLASSIC = "--trainer.max_epochs=0"
 
 
 def event_f1(found, labels, names):
-    """An event is right if its middle lies in a label of its class."""
-    truth = [(label.start, label.end, names[label.label]) for label in labels if label.label in names]
-    middles = [((float(row["start"]) + float(row["end"])) / 2, row["label"]) for row in found]
-    hits = sum(any(start <= time <= end and name == label for time, label in middles) for start, end, name in truth)
-    return 2 * hits / (len(truth) + len(middles))
+    truth = [
+        widened(label, SHORTEST_EVENT)._replace(label=names[label.label]) for label in labels if label.label in names
+    ]
+    events = [Label(float(row["start"]), float(row["end"]), row["label"]) for row in found]
+    return 2 * len(match_events(events, truth)) / (len(truth) + len(events))
 
 
 def task_for(project, **settings):

@@ -1,13 +1,18 @@
+import os
+import time
 import tracemalloc
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from imunet.errors import InputError
-from imunet.train.data import shards
+from imunet.models.files import read_model
+from imunet.train.data import DriveData, fingerprints, shards
 from imunet.train.data.shards import ANCHOR, Crops, plan_shards, write_shards
+from imunet.train.recognizer.task import RecognizerTask
 
 
 @dataclass(frozen=True)
@@ -97,3 +102,34 @@ def test_memory_does_not_grow_with_the_shards(tmp_path, monkeypatch):
 
     peak(2)  # fills caches
     assert peak(40) < 1.2 * peak(4)
+
+
+def test_idle_shards_beyond_a_budget_are_deleted_and_nothing_else(tmp_path, monkeypatch):
+    oldest, older, old, used, fresh = (written(tmp_path, [Counted(first)])[0] for first in range(5))
+    (users := tmp_path / "mine.npy").write_bytes(oldest.read_bytes())
+    for days, path in enumerate((old, older, oldest, used, users), 2):
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    monkeypatch.setattr(shards, "SPARE_BYTES", 1.5 * old.stat().st_size)
+    written(tmp_path, [Counted(3)])
+    shards.prune_shards(tmp_path)
+    assert set(tmp_path.iterdir()) == {old, used, fresh, users}
+
+
+def test_shards_follow_the_source_and_the_front_end_but_no_other_weight(tmp_path, monkeypatch):
+    def key(change=lambda model: None):
+        fingerprints._file_digest.cache_clear()  # as in a new process
+        task = RecognizerTask()
+        task.adopt(DriveData(), read_model())
+        task.model.front_end.register_buffer("learnt", torch.ones(3))
+        change(task.model)
+        return task.shard_key
+
+    source = tmp_path / "nn" / "step.py"
+    source.parent.mkdir()
+    source.write_text("LIMIT = 1")
+    monkeypatch.setattr(fingerprints, "imunet", SimpleNamespace(__path__=[str(tmp_path)]))
+    first = key()
+    assert key(lambda model: next(model.causal.parameters()).data.add_(1)) == first
+    assert key(lambda model: model.front_end.learnt.add_(1e-3)) != first
+    source.write_text("LIMIT = 2")
+    assert key() != first

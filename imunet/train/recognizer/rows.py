@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -43,7 +42,7 @@ class RowMaker:
     def recipe(self) -> str:
         weights = self.teacher and sum(float(weight.double().sum()) for weight in self.teacher.state_dict().values())
         settings = self.model.causal.classes, self.background, self.taught, self.on_logs
-        return repr([version("imunet"), *settings, weights, self._tail_seconds(), self._splits_cores()])
+        return repr([*settings, weights, self._tail_seconds(), self._splits_cores()])
 
     def _tail_seconds(self) -> float:
         return max(tail_seconds(self.model.layout(causal)) for causal in (True, False))

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from imunet.errors import InputError
 from imunet.functional import Kernel, kernel_matrix
-from imunet.functional.svm_rows import spread_over_classes
-from imunet.functional.svm_solver import cluster
+from imunet.functional.svm.rows import spread_over_classes
+from imunet.functional.svm.solver import cluster
 from imunet.models.states_paper.model import StatesPaper
 from imunet.nn import KernelSVM
 from imunet.nn.discriminant import discriminant_directions

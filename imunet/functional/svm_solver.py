@@ -1,3 +1,0 @@
-from imunet.functional.svm.solver import cluster
-
-__all__ = ["cluster"]
