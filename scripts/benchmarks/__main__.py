@@ -6,6 +6,7 @@ import pkgutil
 import re
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -60,14 +61,25 @@ def _print_row(cells: Sequence[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def _selected(options: argparse.Namespace, device: torch.device, absent: set[str]) -> Iterator[Case]:
+def _cases(name: str, suite: str, device: torch.device, absent: set[str]) -> Iterator[Case]:
+    try:
+        yield from import_module(f"benchmarks.{name}").cases(suite, device)
+    except ModuleNotFoundError as error:
+        absent.add(f"{error.name} (needed by the remaining {name} rows)")
+
+
+def _selected(
+    options: argparse.Namespace, device: torch.device, absent: set[str]
+) -> Iterator[tuple[Case, Case | None]]:
+    """Each case that is asked for, and on a GPU the CPU's case of the same work and size."""
     for name in options.modules or MODULES:
-        try:
-            for case in import_module(f"benchmarks.{name}").cases(options.suite, device):
-                if re.search(options.only, f"{case.work} {case.size}", re.IGNORECASE):
-                    yield case
-        except ModuleNotFoundError as error:
-            absent.add(f"{error.name} (needed by the remaining {name} rows)")
+        on_cpu, passed = _cases(name, options.suite, CPU, absent), {}
+        for case in _cases(name, options.suite, device, absent):
+            if not re.search(options.only, f"{case.work} {case.size}", re.IGNORECASE):
+                continue
+            while device != CPU and (case.work, case.size) not in passed and (other := next(on_cpu, None)):
+                passed[other.work, other.size] = other
+            yield case, passed.pop((case.work, case.size), None)
 
 
 def _options() -> argparse.Namespace:
@@ -92,29 +104,36 @@ def main() -> int:
     bench = Bench(torch.device(options.device), CLOCKS[options.clock])
     header = ["Work", "Size", "imunet, ms", "Peers, ms", "Ratio", "Target", "imunet, MB", "Fastest peer, MB"]
     setting = f"torch {torch.__version__}, {torch.get_num_threads()} threads, {options.clock} clock"
-    absent, mismatches = set(), []
+    absent, faults = set(), []
     if on_gpu := options.device == "cuda":
-        bandwidth, cpu_twins = bench.bandwidth(), _selected(options, CPU, absent)
+        bandwidth = bench.bandwidth()
         header += ["imunet on CPU, ms", "Bandwidth floor, ms"]
         setting += f", {torch.cuda.get_device_name()} copying {bandwidth / 1e9:,.0f} GB/s"
     print(setting, end="\n\n")
     _print_row(header)
     _print_row(["---"] * len(header))
-    for case in _selected(options, bench.device, absent):
-        outcome = bench.compare(case)
-        cells = _cells(case, outcome)
-        if on_gpu:
-            twin = next(cpu_twins)
-            cells.append(_milliseconds(Bench(CPU, bench.clock).measure(twin.run, twin.slow)[0].seconds))
-            cells.append(_milliseconds(case.bytes_moved / bandwidth) if case.bytes_moved else "–")
+    for case, twin in _selected(options, bench.device, absent):
+        try:
+            outcome = bench.compare(case)
+            cells = _cells(case, outcome)
+            if on_gpu:
+                cells.append(_milliseconds(Bench(CPU, bench.clock).measure_ours(twin)[0].seconds) if twin else "–")
+                cells.append(_milliseconds(case.bytes_moved / bandwidth) if case.bytes_moved else "–")
+        except ModuleNotFoundError as error:
+            absent.add(f"{error.name} (needed by {case.work})")
+            continue
+        except Exception as error:  # time on a device may be short, so one row must not cost the others
+            traceback.print_exc()
+            faults.append(f"{case.work}, {case.size}, failed: {error!r}")
+            continue
         _print_row(cells)
         absent.update(outcome.absent)
-        mismatches += [f"{case.work}, {case.size}, differs from {mismatch}" for mismatch in outcome.mismatches]
+        faults += [f"{case.work}, {case.size}, differs from {mismatch}" for mismatch in outcome.mismatches]
     if absent:
         print(f"\nNot installed, so skipped: {', '.join(sorted(absent))}.")
-    for mismatch in mismatches:
-        print(f"\n{mismatch}")
-    return 1 if mismatches else 0
+    for fault in faults:
+        print(f"\n{fault}")
+    return 1 if faults else 0
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ class Case:
     slow: bool = False  # as for a peer
     peak_bytes: Callable[[Any], int] | None = None  # from the result, for work done in another process
     memory_limit: int | None = None  # bytes; part of the target
+    repeats: int = 1  # how often `run` does the work; every figure is of doing it once
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,13 @@ class Bench:
             seconds = statistics.median(times)
         return Measurement(seconds, peak_bytes), result
 
+    def measure_ours(self, case: Case) -> tuple[Measurement, Any]:
+        whole, result = self.measure(case.run, case.slow)
+        peak_bytes = case.peak_bytes(result) if case.peak_bytes else whole.peak_bytes
+        return Measurement(whole.seconds / case.repeats, peak_bytes), result
+
     def compare(self, case: Case) -> Outcome:
-        ours, our_result = self.measure(case.run, case.slow)
-        if case.peak_bytes:
-            ours = Measurement(ours.seconds, case.peak_bytes(our_result))
+        ours, our_result = self.measure_ours(case)
         outcome = Outcome(ours)
         if case.driving_seconds:
             outcome.peers["real time"] = Measurement(case.driving_seconds)

@@ -74,11 +74,12 @@ def _pushes(model: Path | None, samples: int, count: int):
 
 
 def cases(suite: str, device: torch.device) -> Iterator[Case]:
-    if suite == "sweeps" or device.type != "cpu":
+    if suite == "sweeps":
         model = imunet.load_model(device=device)
         for seconds in (20, 6 * 60, HOUR, 10 * HOUR):
             run = partial(imunet.recognize, _log(seconds), model)
             yield Case("imunet.recognize", f"{seconds:,} s", run, driving_seconds=seconds)
+    if suite == "sweeps" or device.type != "cpu":  # the rest is the command and ONNX, which run on a CPU
         return
     yield _command("1 h", 1, 1, 50, HOUR / 3, 1e9)
     yield _command("1 h, first run", 1, 1, 50, HOUR / 20, 1e9, cold=True)

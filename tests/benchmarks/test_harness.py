@@ -50,3 +50,36 @@ def test_a_missing_peer_is_named(table):
     status, text = table(present=(0.5,), absent=lambda: import_module("not_a_package"))
     assert status == 0
     assert "Not installed, so skipped: absent." in text
+
+
+def test_gpu_rows_meet_their_own_cpu_rows_and_outlive_a_failure(table, monkeypatch, capsys):
+    command, harness = import_module("benchmarks.__main__"), import_module("benchmarks.harness")
+
+    def cases(suite, device):
+        """A run returns its own seconds."""
+        if device.type == "cpu":
+            yield harness.Case("only on a CPU", "1", lambda: 9.0)
+            yield harness.Case("step", "1", lambda: 0.5)
+            yield harness.Case("scan", "1", lambda: 0.3)
+            return
+        yield harness.Case("broken", "1", lambda: 1 / 0)
+        yield harness.Case("needy", "1", lambda: import_module("not_a_package"))
+        yield harness.Case("scan", "1", lambda: 0.1)
+        yield harness.Case("scan", "2", lambda: 0.2)
+        yield harness.Case("step", "1", lambda: 0.4, repeats=20)
+
+    monkeypatch.setitem(sys.modules, "benchmarks.made_up", SimpleNamespace(cases=cases))
+    monkeypatch.setattr(harness.Bench, "measure", lambda self, run, slow: (harness.Measurement(run()), None))
+    monkeypatch.setattr(harness.Bench, "bandwidth", lambda self: 1e9)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a made-up GPU")
+    monkeypatch.setattr("sys.argv", ["benchmark", "--device", "cuda"])
+    assert command.main() == 1
+    text = capsys.readouterr().out
+    rows = [line.strip("| ").split(" | ") for line in text.splitlines() if line.startswith("|")][2:]
+    assert [(*row[:3], row[-2]) for row in rows] == [
+        ("scan", "1", "100", "300"),
+        ("scan", "2", "200", "–"),
+        ("step", "1", "20.0", "500"),
+    ]
+    assert "broken, 1, failed: ZeroDivisionError" in text and "not_a_package (needed by needy)" in text
