@@ -10,10 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from imunet.functional.hmm.inference import Lengths, checked_lengths
+from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths
 from imunet.ops.kalman import kalman
 from imunet.ops.library import transformed
 from imunet.ops.reference.kalman.export import exportable_filter
+
+_MODEL = ("transition", "observation", "process_noise", "measurement_noise", "initial_mean", "initial_covariance")
 
 
 class KalmanResult(NamedTuple):
@@ -25,16 +27,16 @@ class KalmanResult(NamedTuple):
 
 
 def kalman_filter(
-    measurements: Tensor,
-    transition: Tensor,
-    observation: Tensor,
-    process_noise: Tensor,
-    measurement_noise: Tensor,
-    initial_mean: Tensor,
-    initial_covariance: Tensor,
+    measurements: Array,
+    transition: Array,
+    observation: Array,
+    process_noise: Array,
+    measurement_noise: Array,
+    initial_mean: Array,
+    initial_covariance: Array,
     lengths: Lengths = None,
     *,
-    control: Tensor | None = None,
+    control: Array | None = None,
     missing: bool = True,
 ) -> KalmanResult:
     """The state at each step, given the measurements up to it. Differentiable in every input.
@@ -43,7 +45,7 @@ def kalman_filter(
     process noise and control.
 
     Args:
-        measurements: (batch, time, M), NaN where a channel is missing.
+        measurements: (batch, time, M), NaN or masked where a channel is missing.
         transition: (N, N); that of step t leads from t-1 to t.
         observation: (M, N).
         process_noise: (N, N), positive semi-definite; or its diagonal, (N,) or (batch or 1, time, N).
@@ -56,25 +58,25 @@ def kalman_filter(
             batch share its covariances under `torch.compile` and while training on a GPU.
     """
     model = (transition, observation, process_noise, measurement_noise, initial_mean, initial_covariance)
-    return _estimate(measurements, *model, lengths, control, missing, smooth=False)
+    return _estimate(measurements, model, lengths, control, missing, smooth=False)
 
 
 def kalman_smooth(
-    measurements: Tensor,
-    transition: Tensor,
-    observation: Tensor,
-    process_noise: Tensor,
-    measurement_noise: Tensor,
-    initial_mean: Tensor,
-    initial_covariance: Tensor,
+    measurements: Array,
+    transition: Array,
+    observation: Array,
+    process_noise: Array,
+    measurement_noise: Array,
+    initial_mean: Array,
+    initial_covariance: Array,
     lengths: Lengths = None,
     *,
-    control: Tensor | None = None,
+    control: Array | None = None,
     missing: bool = True,
 ) -> KalmanResult:
     """The state at each step, given the whole sequence (Rauch–Tung–Striebel). Arguments as for `kalman_filter`."""
     model = (transition, observation, process_noise, measurement_noise, initial_mean, initial_covariance)
-    return _estimate(measurements, *model, lengths, control, missing, smooth=True)
+    return _estimate(measurements, model, lengths, control, missing, smooth=True)
 
 
 def _with_axes(name: str, value: Tensor, leading: tuple[int, ...], *shape: int) -> Tensor:
@@ -112,9 +114,10 @@ def _same_gaps(y: Tensor, may_wait: bool) -> bool:
 
 
 def _estimate(
-    y: Tensor, F: Tensor, H: Tensor, Q: Tensor, R: Tensor, m0: Tensor, P0: Tensor,
-    lengths: Lengths, control: Tensor | None, missing: bool, smooth: bool,
-) -> KalmanResult:  # fmt: skip
+    measurements: Array, model: tuple[Array, ...], lengths: Lengths, control: Array | None, missing: bool, smooth: bool
+) -> KalmanResult:
+    y = as_tensor("measurements", measurements, missing=torch.nan if missing else None)
+    F, H, Q, R, m0, P0 = (as_tensor(name, value, y) for name, value in zip(_MODEL, model, strict=True))
     if y.ndim != 3 or F.ndim < 2 or y.shape[-1] == 0 or F.shape[-1] == 0:
         raise ValueError(
             "measurements must have shape (batch, time, M) and transition (..., N, N), "
@@ -128,7 +131,7 @@ def _estimate(
     m0 = _with_axes("initial_mean", m0, (batch,), states)
     P0 = _with_axes("initial_covariance", P0, (batch,), states, states)
     if control is not None:
-        control = _with_axes("control", control, (batch, steps), states)
+        control = _with_axes("control", as_tensor("control", control, y), (batch, steps), states)
     if lengths is not None:
         lengths = checked_lengths(lengths, y)
     if torch.compiler.is_exporting() and not smooth:

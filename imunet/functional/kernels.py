@@ -5,10 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from imunet.errors import InputError
+from imunet.functional.inputs import Array, as_tensor
 from imunet.ops.library import transformed
 from imunet.ops.rbf import rbf_sum
 from imunet.ops.reference import rbf as reference
@@ -77,13 +79,21 @@ def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, group
     return sums.view(*x.shape[:-1], weights.shape[1])
 
 
-def _check_shapes(x: Tensor, vectors: Tensor, gamma: Tensor) -> None:
+def _checked(x: Array, vectors: Array, gamma: Array | float) -> tuple[Tensor, Tensor, Tensor]:
+    """As tensors. A masked entry of `x` is NaN, and so are the results for its row."""
+    vectors = as_tensor("vectors", vectors, x if isinstance(x, Tensor) else None)
+    vectors = vectors if vectors.is_floating_point() else vectors.float()
+    x = as_tensor("x", x, vectors, missing=torch.nan)
+    gamma = (
+        as_tensor("gamma", gamma, vectors) if isinstance(gamma, (Tensor, np.ndarray)) else vectors.new_full((), gamma)
+    )
     if vectors.ndim != 2 or 0 in vectors.shape:
         raise ValueError(f"vectors must be (vectors, features), neither of them 0, not {tuple(vectors.shape)}")
     if x.ndim == 0 or x.shape[-1] != vectors.shape[1]:
         raise ValueError(f"x must be (..., {vectors.shape[1]} features), not {tuple(x.shape)}")
     if gamma.ndim:
         raise ValueError(f"gamma must be a scalar, not {tuple(gamma.shape)}")
+    return x, vectors, gamma
 
 
 def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
@@ -91,24 +101,19 @@ def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
-def _as_width(gamma: Tensor | float, vectors: Tensor) -> Tensor:
-    return gamma if isinstance(gamma, Tensor) else vectors.new_full((), gamma)
-
-
-def kernel_matrix(x: Tensor, vectors: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:
+def kernel_matrix(x: Array, vectors: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:
     """The kernel between `x` (..., features) and `vectors` (vectors, features): (..., vectors)."""
-    gamma = _as_width(gamma, vectors)
-    _check_shapes(x, vectors, gamma)
+    x, vectors, gamma = _checked(x, vectors, gamma)
     with _full_precision(x.device):
         return _unit_matrix(*_standardise(x, vectors, gamma, kernel), kernel)
 
 
 def grouped_kernel_sums(
-    x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel, sizes: Sequence[int]
+    x: Array, vectors: Array, weights: Array, gamma: Array | float, kernel: Kernel, sizes: Sequence[int]
 ) -> list[Tensor]:
     """`kernel_sum` over each run of `sizes` consecutive vectors."""
-    gamma = _as_width(gamma, vectors)
-    _check_shapes(x, vectors, gamma)
+    x, vectors, gamma = _checked(x, vectors, gamma)
+    weights = as_tensor("weights", weights, vectors)
     if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
         raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
     with _full_precision(x.device):
@@ -118,7 +123,7 @@ def grouped_kernel_sums(
         return [_unit_sum(x, some, their_weights, kernel, len(sizes) > 1) for some, their_weights in groups]
 
 
-def kernel_sum(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor | float, kernel: Kernel = RBF) -> Tensor:
+def kernel_sum(x: Array, vectors: Array, weights: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:
     """`kernel_matrix(x, vectors) @ weights`, which for the RBF kernel is never stored, in either direction.
 
     `x` is (..., features), `vectors` (vectors, features), `weights` (vectors, outputs) and `gamma` a positive scalar.

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from imunet.functional.inputs import Array, as_tensor
 from imunet.ops import recurrence as ops
 from imunet.ops.reference import recurrence as reference
 
 
-def running_sum(values: Tensor, keep: Tensor, initial: Tensor | None = None) -> Tensor:
+def running_sum(values: Array, keep: Array, initial: Array | None = None) -> Tensor:
     """`y[t] = keep[t] * y[t-1] + values[t]`, of shape (batch, time, C). Differentiable in every input.
 
     Args:
@@ -15,14 +16,15 @@ def running_sum(values: Tensor, keep: Tensor, initial: Tensor | None = None) -> 
         keep: (batch, time), the share of the sum that survives each step.
         initial: (batch, C), the sum before step 0. Zeros by default.
     """
+    values = as_tensor("values", values)
+    keep = as_tensor("keep", keep, values)
     if values.ndim != 3 or keep.shape != values.shape[:2]:
         raise ValueError(
             "values must have shape (batch, time, C) and keep (batch, time), "
             f"but they have shapes {tuple(values.shape)} and {tuple(keep.shape)}"
         )
     batch, steps, channels = values.shape
-    if initial is None:
-        initial = values.new_zeros(batch, channels)
+    initial = values.new_zeros(batch, channels) if initial is None else as_tensor("initial", initial, values)
     if initial.shape != (batch, channels):
         raise ValueError(f"initial must have shape {(batch, channels)}, but has shape {tuple(initial.shape)}")
     dtype = torch.float64 if torch.float64 in (values.dtype, keep.dtype, initial.dtype) else torch.float32

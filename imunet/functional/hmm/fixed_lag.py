@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from imunet.functional.hmm.inference import checked_model
+from imunet.functional.inputs import Array, as_tensor
 from imunet.ops import hmm as ops
 from imunet.ops.reference import hmm as plain
 
@@ -34,7 +35,7 @@ def _trace_back(origins: Tensor, states: Tensor, lag: int) -> Tensor:
 
 @torch.no_grad()
 def fixed_lag_viterbi(
-    log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lag: int, state: Tensor | None = None
+    log_likelihoods: Array, transition: Array, initial: Array, lag: int, state: Array | None = None
 ) -> FixedLagPath:
     """Decode a chunk of a stream, `lag` steps behind it. How the stream is cut into chunks does not matter.
 
@@ -51,7 +52,8 @@ def fixed_lag_viterbi(
     batch, steps, states = log_likelihoods.shape
     if lag < 0 or steps == 0:
         raise ValueError(f"lag must be 0 or more and a chunk at least one step, not {lag} and {steps}")
-    state = log_likelihoods.new_zeros(batch, lag + 2, states) if state is None else state.to(log_likelihoods)
+    state = log_likelihoods.new_zeros(batch, lag + 2, states) if state is None else as_tensor("state", state)
+    state = state.to(log_likelihoods)
     if state.shape != (batch, lag + 2, states):
         raise ValueError(f"state must be ({batch}, {lag + 2}, {states}) at a lag of {lag}, not {tuple(state.shape)}")
 

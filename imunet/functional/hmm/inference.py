@@ -1,15 +1,14 @@
 """Inference in a hidden Markov model, from per-step log-likelihoods."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths, readable
 from imunet.ops import hmm as ops
 from imunet.ops.reference import hmm as plain
-
-Lengths = Tensor | Sequence[int] | None
 
 
 class HMMPosterior(NamedTuple):
@@ -35,8 +34,20 @@ class HMMExpectations(NamedTuple):
     """(batch,): log p(all steps), in nats."""
 
 
-def checked_model(log_likelihoods: Tensor, transition: Tensor, initial: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def as_log_likelihoods(values: Array, like: Tensor | None = None) -> Tensor:
+    """A step that is masked in every state says nothing."""
+    if isinstance(values, Tensor):
+        return values
+    mask = np.atleast_1d(np.ma.getmask(values))
+    if (mask.any(-1) != mask.all(-1)).any():
+        raise ValueError("log_likelihoods must be masked in all the states of a step, or in none; -inf rules one out")
+    return as_tensor("log_likelihoods", values, like, missing=0)
+
+
+def checked_model(log_likelihoods: Array, transition: Array, initial: Array) -> tuple[Tensor, Tensor, Tensor]:
     """The three on the likelihoods' device and in their dtype, which is at least float32."""
+    log_likelihoods = as_log_likelihoods(log_likelihoods)
+    transition, initial = as_tensor("transition", transition), as_tensor("initial", initial)
     if log_likelihoods.ndim != 3 or log_likelihoods.shape[2] == 0:
         raise ValueError(f"log_likelihoods must be (batch, time, states), not {tuple(log_likelihoods.shape)}")
     batch, _, states = log_likelihoods.shape
@@ -50,27 +61,33 @@ def checked_model(log_likelihoods: Tensor, transition: Tensor, initial: Tensor) 
     return log_likelihoods, transition.to(log_likelihoods), initial.to(log_likelihoods)
 
 
-def checked_lengths(lengths: Lengths, batch_first: Tensor) -> Tensor:
-    """int64 (batch,) on the data's device. Reading values back from a GPU would stall it, so there they are clamped."""
-    batch, steps = batch_first.shape[:2]
-    if lengths is None:
-        return torch.full((batch,), steps, device=batch_first.device)
-    lengths = torch.as_tensor(lengths)
-    if lengths.shape != (batch,) or (lengths.is_floating_point() and lengths.numel()):
-        raise ValueError(f"lengths must be {batch} integers, not {lengths.dtype} of shape {tuple(lengths.shape)}")
-    clamped = lengths.long().clamp(0, steps)
-    if lengths.is_cpu and not torch.compiler.is_compiling() and not clamped.equal(lengths):
-        raise ValueError(f"lengths must be from 0 to the {steps} steps given")
-    return clamped.to(batch_first.device, non_blocking=lengths.is_cpu)
+def checked_labels(labels: Array, batch_first: Tensor, states: int, lengths: Lengths) -> Tensor:
+    """int64 (batch, time) on the data's device, and -1 where masked or past the lengths."""
+    labels = as_tensor("labels", labels, missing=-1)
+    if labels.ndim != 2 or labels.shape != batch_first.shape[:2] or labels.is_floating_point():
+        raise ValueError(f"labels must be integers (batch, time), not {labels.dtype} {tuple(labels.shape)}")
+    labels = labels.to(batch_first.device, torch.int64)
+    labels = labels.masked_fill(~plain.within(checked_lengths(lengths, labels), labels.shape[1]), -1)
+    if not torch.compiler.is_compiling() and readable((labels < -1) | (labels >= states)).any():
+        raise ValueError(f"labels must be states from 0 to {states - 1}, or -1 for unknown")
+    return labels
 
 
-def _arguments(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Lengths) -> tuple[Tensor, ...]:
+def only_labelled_states(log_likelihoods: Tensor, labels: Array, lengths: Lengths) -> Tensor:
+    """At each labelled step, rule the other states out."""
+    states = log_likelihoods.shape[-1]
+    known = checked_labels(labels, log_likelihoods, states, lengths)[..., None]
+    others = (known >= 0) & (known != torch.arange(states, device=known.device))
+    return torch.where(others, -torch.inf, log_likelihoods)
+
+
+def _arguments(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths) -> tuple[Tensor, ...]:
     log_likelihoods, transition, initial = checked_model(log_likelihoods, transition, initial)
     initial = initial.expand(log_likelihoods.shape[0], transition.shape[0])
     return log_likelihoods, transition, initial, checked_lengths(lengths, log_likelihoods)
 
 
-def hmm_filter(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Lengths = None) -> HMMPosterior:
+def hmm_filter(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None) -> HMMPosterior:
     """p(state t | steps up to t), and each sequence's log-likelihood. Both are differentiable.
 
     Args:
@@ -92,7 +109,7 @@ def hmm_filter(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, len
     return HMMPosterior(probs, per_step.sum(1))
 
 
-def hmm_smooth(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Lengths = None) -> HMMPosterior:
+def hmm_smooth(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None) -> HMMPosterior:
     """p(state t | all steps), and each sequence's log-likelihood. Both are differentiable.
 
     The arguments are those of `hmm_filter`. An impossible sequence has probabilities of 0 throughout.
@@ -100,7 +117,7 @@ def hmm_smooth(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, len
     return HMMPosterior(*ops.hmm_smooth(*_arguments(log_likelihoods, transition, initial, lengths)))
 
 
-def viterbi(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Lengths = None) -> ViterbiPath:
+def viterbi(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None) -> ViterbiPath:
     """The most probable sequence of states, and its differentiable log-probability.
 
     The arguments are those of `hmm_filter`. If `log_prob` is -inf, no path is possible and `path` means nothing.
@@ -110,10 +127,25 @@ def viterbi(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, length
     return ViterbiPath(path, log_prob)
 
 
+def hmm_conditional_log_likelihood(
+    log_likelihoods: Array, transition: Array, initial: Array, labels: Array, lengths: Lengths = None
+) -> Tensor:
+    """log p(labels | all steps), (batch,) in nats, and differentiable. Its negative is the loss of a linear-chain CRF.
+
+    `labels` (batch, time) holds states, and -1 where the state is unknown. The other arguments are those of
+    `hmm_filter`. It is -inf for labels that no path can take.
+    """
+    scores, transition, initial = checked_model(log_likelihoods, transition, initial)
+    # What a step's states share cancels, and left in it would take the difference's digits.
+    scores = scores - scores.detach().amax(2, keepdim=True).nan_to_num(0, 0, 0)
+    labelled = hmm_filter(only_labelled_states(scores, labels, lengths), transition, initial, lengths).log_likelihood
+    return torch.where(labelled.isneginf(), labelled, labelled - hmm_filter(scores, transition, initial, lengths)[1])
+
+
 @torch.no_grad()
 def hmm_expectations(
-    log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Lengths = None
+    log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None
 ) -> HMMExpectations:
     """The E step of Baum–Welch, without gradients. The arguments are those of `hmm_filter`."""
     arguments = _arguments(log_likelihoods, transition, initial, lengths)
-    return HMMExpectations(*ops.hmm_adjoint(*arguments, arguments[0].new_ones(log_likelihoods.shape[0]), None))
+    return HMMExpectations(*ops.hmm_adjoint(*arguments, arguments[0].new_ones(arguments[0].shape[0]), None))

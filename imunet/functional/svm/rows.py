@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from imunet.errors import InputError
+from imunet.functional.inputs import Array, as_tensor
 
-Array = Tensor | np.ndarray
 ClassWeight = Array | Sequence[float] | str | None
 CHUNK_VALUES = 2**22  # read at once
 RARE_CLASS = 50  # rows; a smaller class has none to spare
@@ -26,6 +26,8 @@ class FeatureRows:
     @classmethod
     def unlabelled(cls, x: Array, like: Tensor) -> "FeatureRows":
         """Check `x` for a model whose vectors are `like`."""
+        if np.ma.is_masked(x):
+            raise InputError("x has masked entries, and an SVM needs whole rows: fill them or leave those rows out")
         x = x if isinstance(x, Tensor) else np.asarray(x)
         if x.ndim != 2 or x.shape[1] != like.shape[1] or len(x) == 0:
             raise ValueError(f"x must be (rows, {like.shape[1]} features), with a row or more, not {tuple(x.shape)}")
@@ -35,6 +37,8 @@ class FeatureRows:
     def labelled(cls, x: Array, y: Array, classes: int, like: Tensor) -> "FeatureRows":
         """Check `x` and its class indices `y` (rows,)."""
         x = cls.unlabelled(x, like).x
+        if np.ma.is_masked(y):
+            raise InputError("y has masked entries: leave the rows without a class out")
         y = y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y)
         if y.shape != (len(x),):
             raise ValueError(f"y must be ({len(x)} rows,), not {y.shape}")
@@ -44,7 +48,7 @@ class FeatureRows:
 
     def read(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         """The rows at `indices`, and their targets."""
-        part = self.x.detach()[indices] if isinstance(self.x, Tensor) else torch.from_numpy(self.x[indices.numpy()])
+        part = self.x.detach()[indices] if isinstance(self.x, Tensor) else as_tensor("x", self.x[indices.numpy()])
         part = part.to(self.like)
         if not part.sum().isfinite() and (unusable := ~part.isfinite().all(1)).any():
             raise InputError(f"row {int(indices[unusable.cpu()].min())} of x holds NaN or infinity")

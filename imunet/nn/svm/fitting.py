@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from imunet.errors import InputError
+from imunet.functional.inputs import Array
 from imunet.functional.kernels import Kernel
-from imunet.functional.svm.rows import Array, FeatureRows, spread_over_classes
+from imunet.functional.svm.rows import FeatureRows, spread_over_classes
 from imunet.functional.svm.solver import Expansion, cluster, descend, project
 
 LOGITS_PER_MARGIN = 4.0  # what a classic SVM's decision value of 1 is worth
@@ -24,16 +25,6 @@ IMITATED_ROWS = 2**15
 SCATTER = 0.4  # of the distance between two rows
 BATCH_SIZE, LARGEST_BATCH = 512, 4096
 BATCHES_PER_PASS = 128  # with many rows, larger batches are both quicker and more accurate
-
-
-Seed = int | torch.Generator | None
-
-
-def random_source(seed: Seed) -> torch.Generator:
-    """A new generator for a number, torch's global one for None, and a generator as it is."""
-    if isinstance(seed, torch.Generator):
-        return seed
-    return torch.default_generator if seed is None else torch.Generator().manual_seed(int(seed))
 
 
 def probe_size(num_vectors: int) -> int:

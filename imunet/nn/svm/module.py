@@ -9,18 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from imunet.errors import InputError
+from imunet.functional.inputs import Array, Seed, as_tensor, random_source, readable
 from imunet.functional.kernels import Kernel, grouped_kernel_sums, kernel_sum
 from imunet.functional.svm import decisions
-from imunet.functional.svm.rows import CHUNK_VALUES, Array, ClassWeight, FeatureRows, class_weights, hold_out
+from imunet.functional.svm.rows import CHUNK_VALUES, ClassWeight, FeatureRows, class_weights, hold_out
 from imunet.functional.svm.solver import Expansion
 from imunet.nn.svm.fitting import (
     MarginProblem,
-    Seed,
     classic_scores,
     default_gamma,
     imitate,
     probe_size,
-    random_source,
     reduce_scores,
     require_positive,
 )
@@ -77,8 +76,9 @@ class KernelSVM(nn.Module):
     def gamma(self) -> Tensor:
         return self.log_gamma.exp()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Array) -> Tensor:
         """Scores (..., classes) of `x` (..., features). After `fit` or `calibrate` they are calibrated logits."""
+        x = as_tensor("x", x, self.vectors, missing=torch.nan)
         if self.vectors_per_class:
             scores = decisions.voted_scores(decisions.pairwise_margins(self._support(x)), self.break_ties)
             return scores.reshape(*x.shape[:-1], len(self.classes))
@@ -89,8 +89,8 @@ class KernelSVM(nn.Module):
     def predict(self, x: Array) -> Tensor:
         """Indices (...) into `classes` for `x` (..., features)."""
         best, indices = self._exact_scores(x).max(-1)
-        if not torch.compiler.is_compiling() and best.isnan().any():
-            raise InputError("x holds NaN or infinity, for which there is no prediction")
+        if not torch.compiler.is_compiling() and readable(best).isnan().any():
+            raise InputError("x holds NaN or infinity or is masked, for which there is no prediction")
         return indices
 
     def predict_proba(self, x: Array) -> Tensor:
@@ -105,7 +105,7 @@ class KernelSVM(nn.Module):
 
     def _exact_scores(self, rows: Array) -> Tensor:
         """`forward`, except that votes which float32 rounding could change are taken again in float64, as libsvm's."""
-        x = rows if isinstance(rows, Tensor) else torch.tensor(rows, device=self.vectors.device)
+        x = as_tensor("x", rows, self.vectors, missing=torch.nan)
         if not self.vectors_per_class or self.vectors.dtype != torch.float64 or torch.compiler.is_compiling():
             return self(x)
         parts = torch.atleast_2d(x).flatten(0, -2).split(self._rows_at_once())

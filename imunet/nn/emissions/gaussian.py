@@ -1,75 +1,15 @@
-"""Emission models: what each state of an HMM looks like."""
+"""Emissions of real vectors, one Gaussian to a state."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
+from imunet.functional.inputs import Array, Seed, as_tensor, random_source
+from imunet.nn.emissions.base import Emissions
+
 _LOG_TWO_PI = math.log(2 * math.pi)
-
-
-def store_log_frequencies(logits: Tensor, counts: Tensor) -> None:
-    """Set `logits` so that their softmax follows `counts`. They stay finite, and a row with no counts is kept."""
-    totals = counts.sum(-1, keepdim=True)
-    estimate = (counts / totals).clamp(min=torch.finfo(logits.dtype).tiny).log()
-    logits.copy_(torch.where(totals > 0, estimate, logits))
-
-
-class Emissions(nn.Module, ABC):
-    """Maps observations (batch, time, ...) to log-likelihoods (batch, time, K), and can be fitted by EM."""
-
-    num_states: int
-    missing: float  # the observation that says nothing
-
-    @abstractmethod
-    def statistics(self, x: Tensor, weights: Tensor) -> Tensor:
-        """Sums over the steps under `weights` (batch, time, K). Those of several batches add up."""
-
-    @abstractmethod
-    def maximize(self, statistics: Tensor, pseudo_count: float) -> None:
-        """Set the parameters to the best fit."""
-
-    def initialize(self, x: Tensor, labels: Tensor | None = None) -> None:
-        """Give EM a starting point, if the model needs one and nothing has set it yet."""
-
-
-class CategoricalEmissions(Emissions):
-    """Observations are integers (batch, time) below `num_symbols`. A negative one is missing."""
-
-    missing = -1
-
-    def __init__(self, num_states: int, num_symbols: int) -> None:
-        super().__init__()
-        self.num_states, self.num_symbols = num_states, num_symbols
-        self.logits = nn.Parameter(torch.rand(num_states, num_symbols))  # EM cannot part states that start equal
-
-    @property
-    def probs(self) -> Tensor:
-        """(K, symbols)."""
-        return self.logits.softmax(1)
-
-    def _rows(self, x: Tensor) -> Tensor:
-        """Indices into a table whose row 0 is for missing symbols."""
-        if x.ndim != 2 or x.is_floating_point():
-            raise ValueError(f"symbols must be integers (batch, time), not {x.dtype} of shape {tuple(x.shape)}")
-        rows = x.long().clamp(min=-1) + 1
-        if x.is_cpu and not torch.compiler.is_compiling() and (rows > self.num_symbols).any():
-            raise ValueError(f"symbols must be below {self.num_symbols}, and one is {int(x.max())}")
-        return rows
-
-    def forward(self, x: Tensor) -> Tensor:
-        table = nn.functional.pad(self.logits.log_softmax(1).T, (0, 0, 1, 0))
-        return nn.functional.embedding(self._rows(x), table)
-
-    def statistics(self, x: Tensor, weights: Tensor) -> Tensor:
-        counts = weights.new_zeros(self.num_symbols + 1, self.num_states, dtype=torch.float64)
-        return counts.index_add_(0, self._rows(x).flatten(), weights.flatten(0, 1).double())[1:].T
-
-    @torch.no_grad()
-    def maximize(self, statistics: Tensor, pseudo_count: float) -> None:
-        store_log_frequencies(self.logits, statistics + pseudo_count)
 
 
 class GaussianEmissions(Emissions):
@@ -110,8 +50,9 @@ class GaussianEmissions(Emissions):
         return factor @ factor.mT
 
     @torch.no_grad()
-    def assign(self, means: Tensor, covariances: Tensor) -> "GaussianEmissions":
+    def assign(self, means: Array, covariances: Array) -> "GaussianEmissions":
         """Set the parameters from values shaped like `.means` and `.covariances`."""
+        means, covariances = as_tensor("means", means, self.means), as_tensor("covariances", covariances, self.means)
         expected = self.means.shape, (self.means if self.mixing is None else self.mixing).shape
         if (means.shape, covariances.shape) != expected:
             raise ValueError(f"means and covariances must be {tuple(expected[0])} and {tuple(expected[1])}")
@@ -129,18 +70,20 @@ class GaussianEmissions(Emissions):
         self.log_scales.copy_(scales.log())
         return self
 
-    def _checked(self, x: Tensor) -> Tensor:
+    def _checked(self, x: Array) -> Tensor:
+        x = self.observed(x)
         if x.ndim != 3 or x.shape[2] != self.num_channels:
             raise ValueError(f"observations must be (batch, time, {self.num_channels}), not {tuple(x.shape)}")
         return x
 
-    def _monomials(self, x: Tensor) -> Iterator[Tensor]:
+    def _monomials(self, x: Array) -> Iterator[Tensor]:
         """1, x and its products, 0 where missing, as float64 blocks (monomials, steps) that fit in a CPU's cache.
 
         The density is linear in these, and so are the statistics. float32 would lose a narrow state far from zero.
         """
         size = self.num_channels * (3 if self.mixing is None else self.num_channels + 2)
-        for block in self._checked(x).flatten(0, 1).split(max(1, 2 ** (17 if x.is_cpu else 26) // size)):
+        x = self._checked(x)
+        for block in x.flatten(0, 1).split(max(1, 2 ** (17 if x.is_cpu else 26) // size)):
             values = block.T.to(torch.float64, memory_format=torch.contiguous_format)
             seen = values.detach().clamp(1, 1).nan_to_num_(0)
             values = values.nan_to_num(0, math.inf, -math.inf)
@@ -175,14 +118,15 @@ class GaussianEmissions(Emissions):
             noise, unseen = torch.einsum("kcd,btkd->btkc", self._whitening(self.mixing), offsets), unseen.any(3, True)
         return (-0.5 * (noise * noise + _LOG_TWO_PI) - self.log_scales).masked_fill(unseen, 0).sum(3)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Array) -> Tensor:
+        x = self.observed(x)
         if torch.compiler.is_compiling() or x.is_mps:
             return self._from_differences(self._checked(x))
         coefficients, dtype = self._coefficients(), torch.promote_types(x.dtype, self.means.dtype)
         blocks = [(coefficients @ monomials).to(dtype).T for monomials in self._monomials(x)]
         return torch.cat(blocks).unflatten(0, x.shape[:2])
 
-    def statistics(self, x: Tensor, weights: Tensor) -> Tensor:
+    def statistics(self, x: Array, weights: Tensor) -> Tensor:
         weights, parts = weights.flatten(0, 1), []
         for monomials in self._monomials(x):
             block, weights = weights[: monomials.shape[1]], weights[monomials.shape[1] :]
@@ -217,24 +161,44 @@ class GaussianEmissions(Emissions):
         self.assign(torch.where(fitted, means, self.means), covariances)
 
     @torch.no_grad()
-    def initialize(self, x: Tensor, labels: Tensor | None = None) -> None:
-        """Fit to k-means clusters of a sample of the steps, matched to the labels (batch, time) where there are any."""
+    def sample(self, states: Tensor, seed: Seed = None) -> Tensor:
+        noise = torch.randn(*states.shape, self.num_channels, generator=random_source(seed)).to(self.means)
+        if self.mixing is None:
+            return self.means[states] + self.log_scales.exp()[states] * noise
+        for state, factor in enumerate(self._whitening(self.mixing).inverse()):
+            noise[states == state] = noise[states == state] @ factor.T
+        return self.means[states] + noise
+
+    @torch.no_grad()
+    def initialize(self, x: Array, labels: Array | None = None, *, group: int = 1) -> None:
+        """Fit to k-means clusters of a sample of the steps, matched to the labels (batch, time) where there are any.
+
+        Each `group` Gaussians in a row share one label, as the components of a mixture do.
+        """
         if not self.means.equal(self._drawn_means):
             return
-        from scipy.optimize import linear_sum_assignment
-        from sklearn.cluster import KMeans
-
         steps = self._checked(x).flatten(0, 1)
-        known = torch.full_like(steps[:, 0], -1).long() if labels is None else labels.flatten().long()
+        known = torch.full_like(steps[:, 0], -1) if labels is None else as_tensor("labels", labels, steps, missing=-1)
         chosen = (~steps.isnan().all(1)).nonzero()[:, 0]
         if len(chosen) < self.num_states:
             raise ValueError(f"{len(chosen)} observed steps are too few for {self.num_states} states")
         chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))[:20_000]]
-        steps, known = steps[chosen].double(), known[chosen]
-        centered = steps - steps.nanmean(0)
-        standardized = (centered / centered.square().nanmean(0).sqrt()).nan_to_num(0).cpu().numpy()
-        clusters = known.new_tensor(KMeans(self.num_states, n_init=4, random_state=0).fit_predict(standardized))
-        overlap = (clusters * self.num_states + known)[known >= 0].bincount(minlength=self.num_states**2)
-        _, state_of = linear_sum_assignment(overlap.view(self.num_states, -1).cpu().numpy(), maximize=True)
-        states = torch.where(known >= 0, known, known.new_tensor(state_of)[clusters])
-        self.maximize(self.statistics(steps[None], nn.functional.one_hot(states, self.num_states)[None]), 0)
+        steps, known = steps[chosen].double(), known.flatten().long()[chosen]
+        if group > 1 and (known < 0).all():
+            known = _cluster(steps, known, self.num_states // group, 1)
+        members = _cluster(steps, known, self.num_states, group)
+        self.maximize(self.statistics(steps[None], nn.functional.one_hot(members, self.num_states)[None]), 0)
+
+
+def _cluster(steps: Tensor, known: Tensor, count: int, group: int) -> Tensor:
+    """Each step's cluster, below `count`, such that `cluster // group` is its label in `known`, unless that is -1."""
+    from scipy.optimize import linear_sum_assignment
+    from sklearn.cluster import KMeans
+
+    centered, labels = steps - steps.nanmean(0), count // group
+    standardized = (centered / centered.square().nanmean(0).sqrt()).nan_to_num(0).cpu().numpy()
+    clusters = known.new_tensor(KMeans(count, n_init=4, random_state=0).fit_predict(standardized))
+    overlap = (clusters * labels + known)[known >= 0].bincount(minlength=count * labels).view(count, labels)
+    _, places = linear_sum_assignment(overlap.repeat_interleave(group, 1).cpu().numpy(), maximize=True)
+    clusters = known.new_tensor(places)[clusters]
+    return torch.where((known >= 0) & (clusters // group != known), known * group, clusters)
