@@ -7,7 +7,20 @@ model:
     learning_rate: 0.032
 data:
   simulated_hours: 250
-  scenario: {mixed: 0.6, town: 0.04, gentle_motorway: 0.16, swerving: 0.1, winding: 0.06, smooth_cruise: 0.02, hills: 0.02}
+  scenario:
+    mixed: 0.5
+    gentle_motorway: 0.14
+    swerving: 0.09
+    winding: 0.04
+    low_rate: 0.05
+    motorway: 0.03
+    pocket: 0.03
+    bumpy: 0.03
+    grip_limit: 0.02
+    hills: 0.02
+    creeping: 0.02
+    smooth_cruise: 0.02
+    picked_up: 0.01
   batch_size: 12
 trainer:
   devices: 1

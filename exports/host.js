@@ -7,13 +7,83 @@ export function readMetadata(bytes) {
   return JSON.parse(text.slice(text.lastIndexOf('{"contract"')));
 }
 
-/** `push` takes rows of [seconds, ax, ay, az, gx, gy, gz, speed]. It and `finish` promise { steps, events }. */
-export function openStream(ort, session, meta, { mount = [0, 0, 0, 0], aggressive = {} } = {}) {
+const SIDES = { accelerate: 1, brake: -1, left_turn: 1, right_turn: -1, left_lane_change: 1, right_lane_change: -1 };
+// Files that were exported before events were judged lack these.
+const RULES = { min_turn_degrees: 33, min_shift_metres: 1.8, min_speed_change: 0.9, u_turn_margin_steps: 25, reasons: [] };
+const decide = (probs, [valid]) => (valid > 0.5 ? probs.indexOf(Math.max(...probs)) : GAP);
+
+/** One track's rows to events. `add` takes a row and returns the events that it ends. */
+function joinTrack(meta, name, index, limits, timeOf) {
+  const classes = meta.tracks[name], margin = meta.u_turn_margin_steps, headings = Array(margin + 1).fill(0), waiting = [];
+  const newRun = (label, first) => ({ label, first, steps: 0, best: 0, peaks: {}, gain: 0, degrees: 0, before: headings[0] });
+  const isTurn = (run) => /^(left|right)_turn$/.test(classes[run.label]);
+  const isLongEnough = (run) => run.label > NONE && run.steps >= meta.min_event_steps;
+  let run = newRun(NONE, 0);
+
+  function didIt({ label, peaks, degrees, gain }) {
+    const kind = classes[label];
+    if (!Object.hasOwn(SIDES, kind)) return true;
+    if (kind.endsWith("lane_change")) return peaks[kind] >= meta.min_shift_metres;
+    return kind.endsWith("turn") ? SIDES[kind] * degrees >= meta.min_turn_degrees : SIDES[kind] * gain >= meta.min_speed_change;
+  }
+  function describe(run) {
+    const kind = classes[run.label], net = Math.abs(headings.at(-1) - run.before), least = meta.u_turn_degrees;
+    const label = isTurn(run) && Math.abs(run.degrees) > least && net > least && net < 360 - least ? "u_turn" : kind;
+    const peak = run.peaks[Object.hasOwn(SIDES, kind) && !kind.endsWith("lane_change") ? kind : "any"];
+    const limit = meta.aggressive_by_class[kind] && Object.keys(limits).find((key) => kind.endsWith(key));
+    const severity = limit ? (peak > limits[limit] ? "aggressive" : "normal") : "";
+    const start = timeOf(run.first - 0.5), end = timeOf(run.first + run.steps - 0.5);
+    return { start, end, label, severity, confidence: run.best, peak_g: peak, heading_change_deg: run.degrees };
+  }
+  function measure(row, turned) {
+    const [forward, , yaw] = row.motion, any = row.intensity[index], [left, right] = row.shift ?? [Infinity, Infinity];
+    const sizes = { any, accelerate: any * (forward >= 0), brake: any * (forward <= 0), left_turn: any * (yaw >= 0) };
+    Object.assign(sizes, { right_turn: any * (yaw <= 0), left_lane_change: left, right_lane_change: right });
+    for (const [kind, size] of Object.entries(sizes)) run.peaks[kind] = Math.max(run.peaks[kind] ?? 0, size);
+    [run.gain, run.degrees] = [run.gain + forward * meta.step_seconds, run.degrees + turned];
+    [run.best, run.finishing] = [Math.max(run.best, row[`${name}_probs`][run.label]), row.finishing[index] > 0.5];
+  }
+  // A run that stayed in its first phase is no event: it opens the next one if that follows at once, or is dropped.
+  function add(row) {
+    const label = decide(row[`${name}_probs`], row.event_valid), ended = [];
+    if (label !== run.label) {
+      if ((run.finishing || label === GAP) && isLongEnough(run) && didIt(run)) {
+        if (isTurn(run) && Math.abs(run.degrees) > meta.u_turn_degrees) waiting.push(run); // for the arc after it
+        else ended.push(describe(run));
+      }
+      if (label > NONE && run.label > NONE && !run.finishing) [run.label, run.best] = [label, 0];
+      else run = newRun(label, run.first + run.steps);
+    }
+    const turned = label === GAP ? 0 : (row.motion[2] * meta.step_seconds * 180) / Math.PI;
+    headings.push(headings.at(-1) + turned);
+    headings.shift();
+    run.steps += 1;
+    if (label > NONE) measure(row, turned);
+    const [due] = waiting;
+    if (due && due.first + due.steps + margin === run.first + run.steps) ended.push(describe(waiting.shift()));
+    return ended;
+  }
+  return { add, current: () => [...waiting, run].filter(isLongEnough).map(describe) };
+}
+
+/** Tells of each aggressive push once, as it crosses its limit. The next needs it to have eased to half of that. */
+function watchPushes(meta, limits) {
+  const kinds = ["accelerate", "brake"].filter((kind) => Object.values(meta.tracks).flat().includes(kind)), pushing = {};
+  return (push, time) =>
+    kinds.flatMap((label) => {
+      const size = SIDES[label] * push, was = pushing[label];
+      pushing[label] = size > limits[label] || (was && size >= limits[label] / 2);
+      return pushing[label] && !was ? [{ time, label, peak_g: size }] : [];
+    });
+}
+
+/** `push` takes rows of [seconds, ax, ay, az, gx, gy, gz, speed]. It and `finish` promise { steps, events, alerts }. */
+export function openStream(ort, session, metadata, { mount = [0, 0, 0, 0], aggressive = {} } = {}) {
+  const meta = { ...RULES, ...metadata };
   const tensor = (values, ...shape) => new ort.Tensor("float32", Float32Array.from(values, (v) => v ?? NaN), shape);
-  const newRun = (label, first) => ({ label, first, steps: 0, best: 0, peak: 0, yaw: 0, finishing: false });
-  const decide = (probs, [valid]) => (valid > 0.5 ? probs.indexOf(Math.max(...probs)) : GAP);
-  const tracks = Object.entries(meta.tracks).map(([name, classes]) => ({ name, classes, run: newRun(NONE, 0) }));
   const limits = { ...meta.aggressive, ...aggressive }, maxGap = meta.max_gap_seconds * 1e6, cuts = [];
+  const tracks = Object.keys(meta.tracks).map((name, index) => joinTrack(meta, name, index, limits, timeOf));
+  const alertsFor = watchPushes(meta, limits);
   let state = tensor(Array(meta.state_size).fill(0), meta.state_size), queue = Promise.resolve();
   let origin, latest, clock = 0, modelClock = 0, step = 0; // whole microseconds add up without drift
 
@@ -29,50 +99,32 @@ export function openStream(ort, session, meta, { mount = [0, 0, 0, 0], aggressiv
     const seconds = Math.max(steps, 0) * meta.step_seconds;
     return cuts.reduce((sum, cut) => sum + (cut.at < seconds ? cut.skipped : 0), seconds);
   }
-  function describe({ classes, run }) {
-    if (run.label <= NONE || run.steps < meta.min_event_steps) return [];
-    const name = classes[run.label], degrees = (run.yaw * meta.step_seconds * 180) / Math.PI;
-    const label = /^(left|right)_turn$/.test(name) && Math.abs(degrees) > meta.u_turn_degrees ? "u_turn" : name;
-    const kind = meta.aggressive_by_class[name] && Object.keys(limits).find((key) => name.endsWith(key));
-    const severity = kind ? (run.peak > limits[kind] ? "aggressive" : "normal") : "";
-    const start = timeOf(run.first - 0.5), end = timeOf(run.first + run.steps - 0.5);
-    return [{ start, end, label, severity, confidence: run.best, peak_g: run.peak, heading_change_deg: degrees }];
-  }
-  // A run that stayed in its first phase is no event: it opens the next one if that follows at once, or is dropped.
-  function join(track, index, row) {
-    const probs = row[`${track.name}_probs`], label = decide(probs, row.event_valid), old = track.run;
-    const ended = label !== old.label && (old.finishing || label === GAP) ? describe(track) : [];
-    if (label !== old.label && label > NONE && old.label > NONE && !old.finishing) [old.label, old.best] = [label, 0];
-    const run = (track.run = label === old.label ? old : newRun(label, old.first + old.steps));
-    run.steps += 1;
-    if (label <= NONE) return ended;
-    [run.best, run.peak] = [Math.max(run.best, probs[label]), Math.max(run.peak, row.intensity[index])];
-    [run.yaw, run.finishing] = [run.yaw + row.motion[2], row.finishing[index] > 0.5];
-    return ended;
-  }
   async function feed(samples, dt) {
     const { next_state, ...outputs } = await session.run({ samples, dt, mount: tensor(mount, 4), state });
-    const steps = [], events = [], [count] = Object.values(outputs)[0].dims;
+    const steps = [], events = [], alerts = [], [count] = Object.values(outputs)[0].dims;
     state = next_state;
     for (let i = 0; i < count; i++, step++) {
       const part = ({ data }) => data.subarray((i * data.length) / count, ((i + 1) * data.length) / count);
       const row = Object.fromEntries(Object.entries(outputs).map(([name, output]) => [name, part(output)]));
       const decided = row.state_probs && step >= meta.state_delay ? decide(row.state_probs, row.state_valid) : GAP;
       const stateTime = timeOf(step - meta.state_delay), eventTime = timeOf(step - meta.event_delay);
-      steps.push({ state: meta.states[decided] ?? "unknown", stateTime, eventTime, outputs: row });
-      if (step >= meta.event_delay) events.push(...tracks.flatMap((track, index) => join(track, index, row)));
+      const reason = (decided === GAP && meta.reasons[row.state_reason?.[0] - 1]) || "";
+      steps.push({ state: meta.states[decided] ?? "unknown", reason, stateTime, eventTime, outputs: row });
+      if (step >= meta.event_delay) events.push(...tracks.flatMap((track) => track.add(row)));
+      if (row.push) alerts.push(...alertsFor(row.push[0], timeOf(step - meta.push_delay)));
     }
-    return { steps, events };
+    return { steps, events, alerts };
   }
   function push(rows) {
     if (!rows.every((row) => Number.isFinite(row[0]))) throw new RangeError("a time stamp is not a finite number");
-    if (!rows.length) return queue.then(() => ({ steps: [], events: [] }));
+    if (!rows.length) return queue.then(() => ({ steps: [], events: [], alerts: [] }));
     const samples = tensor(rows.flatMap((row) => [1, 2, 3, 4, 5, 6, 7].map((column) => row[column])), rows.length, 7);
     const dt = tensor(rows.map((row) => timeStep(row[0])), rows.length);
     latest = rows.at(-1).slice(1);
     return (queue = queue.then(() => feed(samples, dt))); // each call needs the state from the one before
   }
-  const tail = (Math.max(meta.state_delay, meta.event_delay) + 5) * meta.step_seconds; // a gap that outlasts the delays
+  // A gap that outlasts the delays.
+  const tail = (Math.max(meta.state_delay, meta.event_delay + meta.u_turn_margin_steps) + 5) * meta.step_seconds;
   const finish = () => push(latest ? [[origin + clock / 1e6 + tail, ...latest]] : []);
-  return { push, finish, openEvents: () => tracks.flatMap(describe) };
+  return { push, finish, openEvents: () => tracks.flatMap((track) => track.current()) };
 }

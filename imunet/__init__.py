@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from imunet.errors import InputError
 
 if TYPE_CHECKING:
-    from imunet.recognition import load_model, recognize
+    from imunet.recognition import load_model, recognize, recognize_trips, trip_events
     from imunet.stream import Stream
 
-__all__ = ["InputError", "Stream", "load_model", "recognize"]
+__all__ = ["InputError", "Stream", "load_model", "recognize", "recognize_trips", "trip_events"]
 
-_HOMES = {"Stream": "stream", "load_model": "recognition", "recognize": "recognition"}
+_HOMES = {"Stream": "stream"} | dict.fromkeys(
+    ("load_model", "recognize", "recognize_trips", "trip_events"), "recognition"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,30 +1,23 @@
 """Live recognition, with a fixed delay and constant memory."""
 
+import math
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imunet.errors import InputError
 from imunet.io.recording import MAX_STEP_SECONDS
-from imunet.models.base import Event, Finder, State
+from imunet.models.base import Event, Finder
 from imunet.models.feed import Clock, bounded_slices, sample_rows
-from imunet.models.stepwise import Joiner, StepFinder, in_log_time, tail_seconds
+from imunet.models.stepwise import Joiner, StepFinder, Update, in_log_time, tail_seconds
 from imunet.nn.frontend.framing import TICKS_PER_SECOND
 from imunet.recognition import load_model
 from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount
 
 MAX_LATE_SECONDS, MAX_PAUSE_SECONDS = 1, 7 * 24 * 3600
 MAX_GAPS_IN_A_ROW = 50
-
-
-class Update(NamedTuple):
-    """What has ended since the last update. Times are seconds from the stream's first sample."""
-
-    states: list[State]
-    events: list[Event]
 
 
 class Stream:
@@ -34,6 +27,10 @@ class Stream:
         model: a model, a `.safetensors` or `.onnx` file, or `None` for the shipped model.
         mount: as for `imunet.recognize`.
         aggressive: limits in g, by kind of event.
+
+    Attributes:
+        mount_known: whether forward is known now.
+        speed, speed_sd: the latest estimate and its standard deviation, in m/s; NaN while the state is `unknown`.
     """
 
     def __init__(
@@ -47,6 +44,7 @@ class Stream:
             raise InputError(f"{finder.name} classifies whole segments, and cannot stream")
         self.layout = finder.layout(causal=True)
         self.mount_known = False
+        self.speed = self.speed_sd = math.nan
         self._push = finder.open(check_mount(mount))
         self._joiner = Joiner(self.layout, aggressive_limits(aggressive, finder.aggressive))
         self._clock = Clock()
@@ -61,8 +59,13 @@ class Stream:
         return next((state.label for state in self._joiner.states.current()), UNKNOWN)
 
     @property
+    def reason(self) -> str:
+        """Why `state` is `unknown`, if it is: `gap`, `handled`, `no_vehicle` or `sensor`."""
+        return next((state.reason for state in self._joiner.states.current()), "")
+
+    @property
     def open_events(self) -> list[Event]:
-        """Events in progress. Their kind and severity may still change."""
+        """Events in progress. Their kind and severity may still change, and one that comes to nothing is dropped."""
         return in_log_time([event for track in self._joiner.tracks.values() for event in track.current()], self._clock)
 
     def push(self, time: ArrayLike, accel: ArrayLike, gyro: ArrayLike, speed: ArrayLike | None = None) -> Update:
@@ -79,7 +82,7 @@ class Stream:
         stamps = np.atleast_1d(np.asarray(time, np.float64))
         accel, gyro = np.atleast_2d(np.asarray(accel)), np.atleast_2d(np.asarray(gyro))
         if not stamps.size:
-            return Update([], [])
+            return Update([], [], [])
         if stamps.ndim != 1 or not accel.shape == gyro.shape == (len(stamps), 3):
             raise InputError(f"need time (N,), accel and gyro (N, 3), not {stamps.shape}, {accel.shape}, {gyro.shape}")
         speeds = None if speed is None else np.asarray(speed).ravel()
@@ -94,7 +97,7 @@ class Stream:
     def finish(self) -> Update:
         """End the stream, and return what the delay still held."""
         if self._finished:
-            return Update([], [])
+            return Update([], [], [])
         self._finished = True
         return self._feed(self._last_sample, np.array([tail_seconds(self.layout)], np.float32))
 
@@ -115,14 +118,21 @@ class Stream:
         self._gaps_in_a_row = gaps
 
     def _feed(self, samples: np.ndarray, dt: np.ndarray) -> Update:
-        update = Update([], [])
+        update = Update([], [], [])
         for rows in bounded_slices(dt):
             outputs = self._push(samples[rows], dt[rows])
             if not len(next(iter(outputs.values()))):
                 continue
             if "mount_known" in outputs:
                 self.mount_known = bool(outputs["mount_known"][-1] > 0.5)
-            states, events = self._joiner.add(outputs)
+            states, events, alerts = self._joiner.add(outputs)
+            judged = outputs.get("state_valid", outputs["event_valid"])[-1] > 0.5
+            self.speed, self.speed_sd = (
+                float(outputs[name][-1]) if judged and name in outputs else math.nan for name in ("speed", "speed_sd")
+            )
+            update.alerts.extend(
+                alert._replace(time=float(self._clock.log_time(np.array(alert.time)))) for alert in alerts
+            )
             update.states.extend(in_log_time(states, self._clock) if states else [])
             update.events.extend(in_log_time(events, self._clock) if events else [])
         return update

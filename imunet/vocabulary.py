@@ -11,6 +11,7 @@ from imunet.errors import InputError
 GRAVITY = 9.80665  # m/s²
 DEGREE = math.pi / 180
 MAX_STEP_SECONDS = 0.5  # a longer time step is a gap
+STEP_SECONDS = 0.2  # between a model's decisions
 
 SITUATIONS = ("riding", "handled", "no_vehicle")
 STATES = ("stationary", "straight", "lane_change", "turning")
@@ -21,7 +22,7 @@ TRACKS = {
     "lateral": ("left_turn", "right_turn", "u_turn", "left_lane_change", "right_lane_change"),
     "longitudinal": ("accelerate", "brake"),
 }
-U_TURN_DEGREES = 135.0
+U_TURN_DEGREES, U_TURN_MARGIN_SECONDS = 135.0, 5.0
 AGGRESSIVE_G = {"accelerate": 0.30, "brake": 0.36, "turn": 0.36, "lane_change": 0.28}
 
 _DIRECTIONS = {"f": (1, 0, 0), "b": (-1, 0, 0), "l": (0, 1, 0), "r": (0, -1, 0), "u": (0, 0, 1), "d": (0, 0, -1)}
@@ -30,6 +31,11 @@ _DIRECTIONS = {"f": (1, 0, 0), "b": (-1, 0, 0), "l": (0, 1, 0), "r": (0, -1, 0),
 def track_of(label: str) -> str | None:
     """The track of a built-in state or event, or `None` for any other name."""
     return "state" if label in STATES else next((name for name, kinds in TRACKS.items() if label in kinds), None)
+
+
+def heads_back(own_degrees: float, net_degrees: float) -> bool:
+    """Whether a turn is a U-turn. `net_degrees` also counts `U_TURN_MARGIN_SECONDS` of steering on each side of it."""
+    return abs(own_degrees) > U_TURN_DEGREES and U_TURN_DEGREES < abs(net_degrees) < 360 - U_TURN_DEGREES
 
 
 def aggressive_limits(

@@ -35,7 +35,9 @@ class OnnxStepFinder(StepFinder):
 
     def __init__(self, session: Any, description: dict[str, Any]) -> None:
         self.session, self.state_size, self.aggressive = session, description["state_size"], description["aggressive"]
-        self._layout = Layout(**{field.name: description[field.name] for field in fields(Layout)})
+        self._layout = Layout(
+            **{field.name: description[field.name] for field in fields(Layout) if field.name in description}
+        )
 
     def layout(self, causal: bool) -> Layout:
         return self._layout

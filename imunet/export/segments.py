@@ -46,7 +46,11 @@ def segment_graph(model: EventsPaper, limits: Mapping[str, float]) -> "onnx.Mode
         "units": UNITS,
         "aggressive": limits,
         "segmenter": model.segmenter.config,
-        "segmenter_weights": {name: value.tolist() for name, value in model.segmenter.state_dict().items()},
+        "segmenter_weights": {
+            name: value.tolist()
+            for name, value in model.segmenter.state_dict().items()
+            if not name.startswith("front_end.")
+        },
     }
     onnx.helper.set_model_props(graph, {"imunet": json.dumps(description)})
     return graph
@@ -60,7 +64,9 @@ class OnnxSegmentFinder(SegmentFinder):
         self.classes = {track: list(map(tuple, names)) for track, names in description["classes"].items()}
         self.segmenter = Segmenter(**description["segmenter"])
         weights = description["segmenter_weights"]
-        self.segmenter.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        self.segmenter.load_state_dict(
+            self.segmenter.state_dict() | {name: torch.tensor(value) for name, value in weights.items()}
+        )
 
     def classify(self, segments: Tensor, lengths: Tensor, track: int) -> Tensor:
         outputs = self.session.run(None, {"segments": segments.numpy(), "lengths": lengths.numpy()})

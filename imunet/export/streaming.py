@@ -11,11 +11,17 @@ from torch import Tensor, nn
 
 from imunet.export import CONTRACT_VERSION
 from imunet.export.graph import to_onnx
-from imunet.models.joining import MIN_EVENT_STEPS
+from imunet.models.joining import (
+    MIN_EVENT_STEPS,
+    MIN_SHIFT_METRES,
+    MIN_SPEED_CHANGE,
+    MIN_TURN_DEGREES,
+    U_TURN_MARGIN_STEPS,
+)
 from imunet.models.stepwise import StepModel
 from imunet.nn.frontend.framing import FRAME_RATE, MAX_GAP_SECONDS, STEP_SECONDS
 from imunet.nn.memory import Memory
-from imunet.vocabulary import U_TURN_DEGREES, limit_for
+from imunet.vocabulary import REASONS, U_TURN_DEGREES, limit_for
 
 UNITS = {
     "samples": "ax ay az in m/s² (up reads +g), gx gy gz in rad/s, speed in m/s or NaN",
@@ -23,6 +29,10 @@ UNITS = {
     "mount": "forward in sensor axes or zeros, then 1 for earth axes",
     "motion": "forward and left in m/s², yaw rate in rad/s",
     "intensity": "g",
+    "push": "g, forward",
+    "shift": "m, to the left and to the right",
+    "speed": "m/s",
+    "speed_sd": "m/s",
 }
 
 
@@ -98,7 +108,12 @@ def streaming_graph(model: StepModel, limits: Mapping[str, float]) -> onnx.Model
         "step_seconds": STEP_SECONDS,
         "max_gap_seconds": MAX_GAP_SECONDS,
         "min_event_steps": MIN_EVENT_STEPS,
+        "min_turn_degrees": MIN_TURN_DEGREES,
+        "min_shift_metres": MIN_SHIFT_METRES,
+        "min_speed_change": MIN_SPEED_CHANGE,
         "u_turn_degrees": U_TURN_DEGREES,
+        "u_turn_margin_steps": U_TURN_MARGIN_STEPS,
+        "reasons": REASONS,
         "aggressive": limits,
         "aggressive_by_class": {name: limit_for(name, limits) for names in layout.tracks.values() for name in names},
         "units": UNITS,

@@ -35,6 +35,14 @@ class Event(NamedTuple):
     heading_change_deg: float
 
 
+class Alert(NamedTuple):
+    """An `accelerate` or `brake` that has just become aggressive. Its event follows when it ends."""
+
+    time: float  # s
+    label: str
+    peak_g: float  # so far
+
+
 @dataclass
 class Findings:
     """What a model found in one log. `None` where it has no such table."""
@@ -43,7 +51,6 @@ class Findings:
     events: list[Event] | None
     mount: np.ndarray | None = None  # (3, 3): forward, left, up in sensor axes, where it was last known
     known_share: float = 0.0  # of the valid time
-    handled_seconds: float = 0.0
     motion: Motion | None = None
 
 
@@ -55,12 +62,16 @@ class Layout:
     |---|---|---|
     | `state_probs` | (steps, states) | `state_delay` |
     | `state_valid` | (steps,), 1 or 0 | `state_delay` |
+    | `state_reason` | (steps,): 0 where valid, and otherwise 1 + an index into `REASONS` | `state_delay` |
+    | `speed`, `speed_sd` | (steps,) m/s | `state_delay` |
     | `TRACK_probs` | (steps, classes), `none` first | `event_delay` |
     | `finishing` | (steps, tracks): chance that the event is past its first phase | `event_delay` |
     | `intensity` | (steps, tracks): acceleration along the track in g | `event_delay` |
     | `motion` | (steps, 3): forward and left in m/s², yaw rate in rad/s | `event_delay` |
+    | `shift` | (steps, 2): the most metres moved over around the step, to the left and right | `event_delay` |
     | `event_valid` | (steps,) | `event_delay` |
     | `mount_matrix`, `mount_known` | (steps, 3, 3), (steps,) | none |
+    | `push`, in a stream | (steps,): forward acceleration in g, for alerts | `push_delay` |
 
     Offline passes add `state_path` and `TRACK_path` (steps,), the decoded classes. A model gives only what it has.
     """
@@ -69,6 +80,7 @@ class Layout:
     tracks: dict[str, list[str]] = field(default_factory=dict)
     state_delay: int = 0
     event_delay: int = 0
+    push_delay: int = 0
 
 
 class Finder(ABC):

@@ -15,7 +15,8 @@ from imunet.vocabulary import mount_matrix
 Chunks = Iterable[tuple[np.ndarray, np.ndarray]]  # samples (N, 7), and the seconds before each (N,)
 
 CHUNK_SECONDS = 600  # of model time in one call, which bounds memory
-_MAX_GAP_TICKS = int(MAX_GAP_SECONDS * TICKS_PER_SECOND)
+SHORTEST_GAP_SECONDS = 3.0  # that the front end still takes for a long one
+FREE_GAP_SECONDS = 3600
 
 
 def mount_input(mount: str) -> np.ndarray:
@@ -58,18 +59,26 @@ class Clock:
 
     def __init__(self) -> None:
         self.ticks = 0
+        self._max_gap_ticks = int(MAX_GAP_SECONDS * TICKS_PER_SECOND)
         self.model_ticks = 0
         self._cuts: list[float] = []  # model seconds, in the middle of each shortened gap
         self._skipped = [0.0]
+
+    def budget_gaps(self, time: np.ndarray) -> None:
+        """Shorten gaps further for a whole log (N,) that is mostly gaps, so that its cost follows its samples."""
+        steps = np.diff(time)
+        long = steps > SHORTEST_GAP_SECONDS
+        each = max(steps.sum(where=~long), FREE_GAP_SECONDS) / max(long.sum(), 1)
+        self._max_gap_ticks = int(np.clip(each, SHORTEST_GAP_SECONDS, MAX_GAP_SECONDS) * TICKS_PER_SECOND)
 
     def steps(self, time: np.ndarray) -> np.ndarray:
         """Seconds from the first sample (N,) to time steps (N,) float32. A stamp that goes back gets no time."""
         ticks = np.maximum.accumulate(np.append(self.ticks, np.rint(time * TICKS_PER_SECOND).astype(np.int64)))
         true = np.diff(ticks)
-        kept = np.minimum(true, _MAX_GAP_TICKS)
+        kept = np.minimum(true, self._max_gap_ticks)
         long_gaps = np.flatnonzero(true > kept)
         if len(long_gaps):
-            middles = self.model_ticks + kept.cumsum()[long_gaps] - _MAX_GAP_TICKS / 2
+            middles = self.model_ticks + kept.cumsum()[long_gaps] - self._max_gap_ticks / 2
             self._cuts += (middles / TICKS_PER_SECOND).tolist()
             self._skipped += (self._skipped[-1] + (true - kept)[long_gaps].cumsum() / TICKS_PER_SECOND).tolist()
         self.ticks, self.model_ticks = int(ticks[-1]), self.model_ticks + int(kept.sum())
@@ -95,6 +104,7 @@ def log_chunks(recording: Recording, clock: Clock, tail_seconds: float) -> Itera
     """A log as (samples, dt), ending in a gap of `tail_seconds` that brings out a model's delayed answers."""
     if recording.gyro is None:
         raise ValueError("the log has no gyroscope")
+    clock.budget_gaps(recording.time)
     dt = clock.steps(recording.time)
     for rows in bounded_slices(dt):
         speed = None if recording.speed is None else recording.speed[rows]

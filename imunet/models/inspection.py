@@ -20,14 +20,6 @@ from imunet.vocabulary import SITUATIONS
 
 Facts = dict[str, Any]
 
-_MOTION_STATES = {
-    motion.SPEED: "speed (m/s)",
-    motion.FORWARD_LEAK: "forward leak (m/s²)",
-    motion.PITCH_BIAS: "pitch bias (rad/s)",
-    motion.LEFT_LEAK: "left leak (m/s²)",
-    motion.YAW_TO_PITCH: "yaw to pitch",
-}
-_MOTION_READINGS = ("left (m/s²)", "speed (m/s)")
 _ACCEL, _ANGLE, _RATE = (
     [f"{quantity} {axis} ({unit})" for axis in ("forward", "left", "up")]
     for quantity, unit in (("acceleration", "m/s²"), ("angle about", "rad"), ("rate about", "rad/s"))
@@ -57,8 +49,12 @@ def _front_end(model: Model) -> Facts:
 def _chain(chain: Chain, mode: str, config: Facts) -> Facts:
     estimator = {"part": config["motion"]["name"], "settings": config["motion"]["settings"]}
     estimator |= {"outputs": list(chain.motion.outputs), "weights": _size(chain.motion)}
-    if isinstance(chain.motion, motion.MotionFilter) and chain.motion.enabled:
-        estimator |= _kalman(chain.motion.kalman, _MOTION_STATES, dict(enumerate(_MOTION_READINGS)), "step")
+    if isinstance(chain.motion, motion.KalmanMotion) and chain.motion.enabled:
+        states, readings = (
+            {row: f"{name.replace('_', ' ')} ({motion.UNITS[name]})" for row, name in enumerate(names)}
+            for names in (chain.motion.states, chain.motion.measurements)
+        )
+        estimator |= _kalman(chain.motion.kalman, states, readings, "step")
     parts = {f"{mode} motion filter": estimator}
     for track, classes in chain.classes.items():
         own = config["heads"][track][mode]

@@ -2,18 +2,36 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imunet.models.base import Event, State
+from imunet.models.base import Alert, Event, State
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.runs import runs
-from imunet.vocabulary import NONE, U_TURN_DEGREES, UNKNOWN, severity
+from imunet.vocabulary import NONE, REASONS, U_TURN_DEGREES, U_TURN_MARGIN_SECONDS, UNKNOWN, heads_back, severity
 
-INVALID = -1
+INVALID = -1  # a step that is invalid for `REASONS[i]` has the class INVALID - 1 - i
 MIN_EVENT_STEPS = 5
+U_TURN_MARGIN_STEPS = round(U_TURN_MARGIN_SECONDS / STEP_SECONDS)
+# The least that a finished event must have done. These allow for error, so they are below the definitions.
+MIN_TURN_DEGREES, MIN_SHIFT_METRES, MIN_SPEED_CHANGE = 33.0, 1.8, 0.9
+SIDES = {"accelerate": 1, "brake": -1, "left_turn": 1, "right_turn": -1, "left_lane_change": 1, "right_lane_change": -1}
+# Intensity in any direction, then only where it points one way; and the shifts.
+_PEAKS = ("any", *SIDES)
+
+
+class Steps(NamedTuple):
+    """One event track's outputs. All are (steps,) unless said otherwise."""
+
+    path: np.ndarray  # classes, or `INVALID`
+    probs: np.ndarray  # (steps, classes)
+    finishing: np.ndarray
+    intensity: np.ndarray  # g
+    forward: np.ndarray  # m/s²
+    yaw_rate: np.ndarray  # rad/s
+    shift: np.ndarray  # (steps, 2) m, to the left and to the right
 
 
 @dataclass
@@ -25,8 +43,10 @@ class _Run:
     steps: int = 0
     probability: float = 0.0  # summed
     best_probability: float = 0.0
-    peak: float = 0.0
-    yaw: float = 0.0  # summed
+    peaks: np.ndarray = field(default_factory=lambda: np.zeros(len(_PEAKS)))  # the most of each of `_PEAKS`
+    speed_change: float = 0.0
+    degrees: float = 0.0
+    earlier_heading: float = 0.0  # degrees, `U_TURN_MARGIN_STEPS` before it
     finishing: bool = False
 
     def seconds(self) -> tuple[float, float]:
@@ -35,7 +55,7 @@ class _Run:
 
 def _pieces(path: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where each run starts and ends, and each step's probability of its own class."""
-    return *runs(path), np.where(path == INVALID, 0, probs[np.arange(len(path)), path]).astype(np.float64)
+    return *runs(path), np.where(path <= INVALID, 0, probs[np.arange(len(path)), path.clip(0)]).astype(np.float64)
 
 
 def _by_run(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
@@ -46,11 +66,11 @@ class StateJoiner:
     """Runs of one state."""
 
     def __init__(self, labels: Sequence[str]) -> None:
-        self.labels = [*labels, UNKNOWN]
+        self.labels = labels
         self.run = _Run(INVALID, 0)
 
     def add(self, path: np.ndarray, probs: np.ndarray) -> list[State]:
-        """Take classes (steps,), which are `INVALID` where nothing is known. Returns the states that have ended."""
+        """Take classes (steps,), which are `INVALID` or less where nothing is known. Returns the states that ended."""
         ended = []
         starts, ends, chances = _pieces(path, probs)
         for label, steps, probability in _by_run(path[starts], ends - starts, np.add.reduceat(chances, starts)):
@@ -64,55 +84,118 @@ class StateJoiner:
     def current(self) -> list[State]:
         """The state in progress, if there is one yet."""
         run = self.run
-        return [State(*run.seconds(), self.labels[run.label], run.probability / run.steps)] if run.steps else []
+        label, reason = (
+            (self.labels[run.label], "") if run.label > INVALID else (UNKNOWN, ("", *REASONS)[INVALID - run.label])
+        )
+        return [State(*run.seconds(), label, run.probability / run.steps, reason)] if run.steps else []
 
 
 class EventJoiner:
     """Runs of one event on one track. Class 0 is `none`.
 
     A filter can change its mind. So a run that never got past its first phase is not an event: it becomes the
-    beginning of the next one if that follows at once, and is dropped otherwise.
+    beginning of the next one if that follows at once, and is dropped otherwise. A run that has ended must also have
+    done what its kind says. A turn that may be a U-turn waits for the arc after it.
     """
 
     def __init__(self, labels: Sequence[str], limits: Mapping[str, float]) -> None:
         self.labels, self.limits = labels, limits
         self.run = _Run(0, 0)
+        self._headings = np.zeros(U_TURN_MARGIN_STEPS + 1)  # degrees, before each of the last steps and after them
+        self._waiting: list[_Run] = []
 
-    def add(
-        self, path: np.ndarray, probs: np.ndarray, finishing: np.ndarray, intensity: np.ndarray, yaw_rate: np.ndarray
-    ) -> list[Event]:
+    def add(self, new: Steps) -> list[Event]:
         """Take per-step outputs, and return the events that have ended."""
-        ended = []
-        starts, ends, chances = _pieces(path, probs)
-        for label, steps, best, peak, yaw, past_entry in _by_run(
-            path[starts],
+        turned = np.degrees(np.where(new.path == INVALID, 0, new.yaw_rate).astype(np.float64)) * STEP_SECONDS
+        headings = np.append(self._headings, self._headings[-1] + turned.cumsum())
+        first = self.run.first + self.run.steps - U_TURN_MARGIN_STEPS  # the step that `headings` begin before
+        self._headings = headings[-len(self._headings) :]
+
+        events = []
+        for run in self._ended_runs(new, turned, headings):
+            if self.labels[run.label] in ("left_turn", "right_turn") and abs(run.degrees) > U_TURN_DEGREES:
+                self._waiting.append(run)
+            else:
+                events.append(self._event(run))
+        while self._waiting:
+            run = self._waiting[0]
+            later = run.first + run.steps + U_TURN_MARGIN_STEPS - first
+            if later >= len(headings):
+                break
+            events.append(self._event(self._waiting.pop(0), headings[later]))
+        return events
+
+    def current(self) -> list[Event]:
+        """The events that are in progress, or still wait to be told from a U-turn."""
+        begun = [self.run] if self._is_long_enough(self.run) else []
+        return [self._event(run, self._headings[-1]) for run in (*self._waiting, *begun)]
+
+    def _ended_runs(self, new: Steps, turned: np.ndarray, headings: np.ndarray) -> Iterator[_Run]:
+        starts, ends, chances = _pieces(new.path, new.probs)
+        pointing = [new.forward >= 0, new.forward <= 0, new.yaw_rate >= 0, new.yaw_rate <= 0]
+        sizes = np.column_stack([new.intensity, *(new.intensity * way for way in pointing), new.shift])
+        for label, steps, best, peaks, speed_change, degrees, earlier_heading, past_entry in _by_run(
+            new.path[starts],
             ends - starts,
             np.maximum.reduceat(chances, starts),
-            np.maximum.reduceat(intensity, starts),
-            np.add.reduceat(yaw_rate, starts, dtype=np.float64),
-            finishing[ends - 1] > 0.5,
+            np.maximum.reduceat(sizes, starts),
+            np.add.reduceat(new.forward, starts, dtype=np.float64) * STEP_SECONDS,
+            np.add.reduceat(turned, starts),
+            headings[starts],
+            new.finishing[ends - 1] > 0.5,
         ):
             run = self.run
             if label != run.label:
-                if run.finishing or label == INVALID:
-                    ended += self.current()
+                if (run.finishing or label == INVALID) and self._is_long_enough(run) and self._did_it(run):
+                    yield run
                 if run.label > 0 and label > 0 and not run.finishing:
                     run.label, run.best_probability = label, 0.0
                 else:
-                    run = self.run = _Run(label, run.first + run.steps)
+                    run = self.run = _Run(label, run.first + run.steps, earlier_heading=earlier_heading)
             run.steps += steps
             if label > 0:
-                run.best_probability, run.peak = max(run.best_probability, best), max(run.peak, peak)
-                run.yaw, run.finishing = run.yaw + yaw, past_entry
-        return ended
+                run.best_probability, run.peaks = max(run.best_probability, best), np.maximum(run.peaks, peaks)
+                run.speed_change, run.degrees = run.speed_change + speed_change, run.degrees + degrees
+                run.finishing = past_entry
 
-    def current(self) -> list[Event]:
-        """The event in progress, if there is one."""
-        run = self.run
-        if run.label == INVALID or self.labels[run.label] == NONE or run.steps < MIN_EVENT_STEPS:
-            return []
-        label, degrees = self.labels[run.label], math.degrees(run.yaw * STEP_SECONDS)
-        if label in ("left_turn", "right_turn") and abs(degrees) > U_TURN_DEGREES:
+    def _is_long_enough(self, run: _Run) -> bool:
+        return run.label != INVALID and self.labels[run.label] != NONE and run.steps >= MIN_EVENT_STEPS
+
+    def _did_it(self, run: _Run) -> bool:
+        """A turn turned, a lane change moved over, and a push changed the speed. A user's own class has no test."""
+        label = self.labels[run.label]
+        if label not in SIDES:
+            return True
+        if label.endswith("lane_change"):
+            return bool(run.peaks[_PEAKS.index(label)] >= MIN_SHIFT_METRES)
+        if label.endswith("turn"):
+            return SIDES[label] * run.degrees >= MIN_TURN_DEGREES
+        return SIDES[label] * run.speed_change >= MIN_SPEED_CHANGE
+
+    def _event(self, run: _Run, later_heading: float = math.nan) -> Event:
+        label = self.labels[run.label]
+        one_way = label in SIDES and not label.endswith("lane_change")
+        peak = float(run.peaks[_PEAKS.index(label if one_way else "any")])
+        if label in ("left_turn", "right_turn") and heads_back(run.degrees, later_heading - run.earlier_heading):
             label = "u_turn"
-        level = severity(label, run.peak, self.limits)
-        return [Event(*run.seconds(), label, level, run.best_probability, run.peak, degrees)]
+        return Event(*run.seconds(), label, severity(label, peak, self.limits), run.best_probability, peak, run.degrees)
+
+
+class Alerter:
+    """Tells of each aggressive push once, as it crosses its limit. The next needs it to have eased to half of that."""
+
+    def __init__(self, labels: Sequence[str], limits: Mapping[str, float]) -> None:
+        self.limits = {label: limits[label] for label in ("accelerate", "brake") if label in labels}
+        self._pushing = dict.fromkeys(self.limits, False)
+
+    def add(self, push: np.ndarray, first: int) -> list[Alert]:
+        """Take the forward acceleration (steps,) in g, from the step numbered `first` on."""
+        alerts = []
+        for label, limit in self.limits.items():
+            size = SIDES[label] * push
+            decisive = np.flatnonzero((size > limit) | (size < limit / 2))
+            pushing = np.append(self._pushing[label], size[decisive] > limit)
+            self._pushing[label] = bool(pushing[-1])
+            for step in decisive[pushing[1:] & ~pushing[:-1]].tolist():
+                alerts.append(Alert(max(first + step, 0) * STEP_SECONDS, label, float(size[step])))
+        return sorted(alerts)

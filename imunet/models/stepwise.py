@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,11 +10,18 @@ from torch import Tensor
 
 from imunet.io.recording import MAX_STEP_SECONDS, Recording
 from imunet.io.results.result import Motion
-from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, Push, State
+from imunet.models.base import Alert, Event, Finder, Findings, Layout, Model, Outputs, Push, State
 from imunet.models.feed import Chunks, Clock, finished_frames, log_chunks, log_frames, mount_tensor
-from imunet.models.joining import INVALID, EventJoiner, StateJoiner
+from imunet.models.joining import INVALID, U_TURN_MARGIN_STEPS, Alerter, EventJoiner, StateJoiner, Steps
 from imunet.nn.frontend import Aligned, FrontEnd
-from imunet.nn.frontend.framing import STEP_SECONDS, TICKS_PER_SECOND, Framer
+from imunet.nn.frontend.framing import (
+    CHANNELS,
+    FRAMES_PER_STEP,
+    MAX_DROPOUT_SECONDS,
+    STEP_SECONDS,
+    TICKS_PER_SECOND,
+    Framer,
+)
 from imunet.nn.memory import Memory
 from imunet.runs import true_runs
 from imunet.vocabulary import UNKNOWN
@@ -24,40 +31,67 @@ Span = TypeVar("Span", State, Event)
 
 def tail_seconds(layout: Layout) -> float:
     """The gap after a log's end that brings out every delayed answer."""
-    return (max(layout.state_delay, layout.event_delay) + 5) * STEP_SECONDS
+    return (max(layout.state_delay, layout.event_delay + U_TURN_MARGIN_STEPS) + 5) * STEP_SECONDS
 
 
 def _delay(name: str, layout: Layout) -> int:
-    return 0 if name.startswith("mount_") else layout.state_delay if name.startswith("state_") else layout.event_delay
+    if name.startswith(("state_", "speed")):
+        return layout.state_delay
+    return 0 if name.startswith("mount_") else layout.push_delay if name == "push" else layout.event_delay
+
+
+class Update(NamedTuple):
+    """What has ended or begun since the last update. Times are seconds from the stream's first sample."""
+
+    states: list[State]
+    events: list[Event]
+    alerts: list[Alert]
 
 
 class Joiner:
-    """Takes a model's outputs chunk by chunk, and gives the states and events that have ended, in model time."""
+    """Takes a model's outputs chunk by chunk, and gives what has ended, in model time."""
 
     def __init__(self, layout: Layout, limits: Mapping[str, float]) -> None:
         self.layout = layout
         self.states = StateJoiner(layout.states)
         self.tracks = {track: EventJoiner(classes, limits) for track, classes in layout.tracks.items()}
+        self._alerter = Alerter([label for classes in layout.tracks.values() for label in classes], limits)
         self._rows = 0
 
-    def add(self, outputs: Outputs) -> tuple[list[State], list[Event]]:
+    def add(self, outputs: Outputs) -> Update:
+        alerts = self._alerter.add(outputs["push"], self._rows - self.layout.push_delay) if "push" in outputs else []
         # The first rows describe time before the stream began.
         due = {name: rows[max(_delay(name, self.layout) - self._rows, 0) :] for name, rows in outputs.items()}
         self._rows += len(next(iter(outputs.values())))
-        states = self.states.add(*_decided(due, "state", "state_valid")) if self.layout.states else []
-        events = []
-        for index, (track, joiner) in enumerate(self.tracks.items()):
-            # A decoded path is legal already.
-            finishing = np.maximum(due["finishing"][:, index], f"{track}_path" in due)
-            measures = finishing, due["intensity"][:, index], due["motion"][:, 2]
-            events += joiner.add(*_decided(due, track, "event_valid"), *measures)
-        return states, sorted(events)
+        states = []
+        if self.layout.states:
+            invalid = INVALID - np.rint(due.get("state_reason", 0)).astype(int)
+            states = self.states.add(
+                np.where(due["state_valid"] > 0.5, _path(due, "state"), invalid), due["state_probs"]
+            )
+        events = [
+            event
+            for index, (track, joiner) in enumerate(self.tracks.items())
+            for event in joiner.add(_track_steps(due, track, index))
+        ]
+        return Update(states, sorted(events), alerts)
 
 
-def _decided(outputs: Outputs, track: str, valid: str) -> tuple[np.ndarray, np.ndarray]:
-    probs = outputs[f"{track}_probs"]
-    path = outputs[f"{track}_path"] if f"{track}_path" in outputs else probs.argmax(1)
-    return np.where(outputs[valid] > 0.5, path, INVALID), probs
+def _path(outputs: Outputs, track: str) -> np.ndarray:
+    return outputs[f"{track}_path"] if f"{track}_path" in outputs else outputs[f"{track}_probs"].argmax(1)
+
+
+def _track_steps(outputs: Outputs, track: str, index: int) -> Steps:
+    forward, _, yaw_rate = outputs["motion"].T
+    return Steps(
+        path=np.where(outputs["event_valid"] > 0.5, _path(outputs, track), INVALID),
+        probs=outputs[f"{track}_probs"],
+        finishing=np.maximum(outputs["finishing"][:, index], f"{track}_path" in outputs),  # a decoded path is legal
+        intensity=outputs["intensity"][:, index],
+        forward=forward,
+        yaw_rate=yaw_rate,
+        shift=outputs.get("shift", np.full((len(forward), 2), np.inf)),  # a released export does not measure it
+    )
 
 
 def in_log_time(spans: list[Span], clock: Clock) -> list[Span]:
@@ -65,9 +99,9 @@ def in_log_time(spans: list[Span], clock: Clock) -> list[Span]:
     return [span._replace(start=start, end=end) for span, (start, end) in zip(spans, times, strict=True)]
 
 
-def _stretches(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _stretches(time: np.ndarray, longest_step: float) -> tuple[np.ndarray, np.ndarray]:
     """When each run of samples without a gap begins and ends."""
-    breaks = np.flatnonzero(np.diff(time) > MAX_STEP_SECONDS)
+    breaks = np.flatnonzero(np.diff(time) > longest_step)
     return time[np.append(0, breaks + 1)], time[np.append(breaks, -1)]
 
 
@@ -80,24 +114,26 @@ def cover(states: list[State], time: np.ndarray) -> list[State]:
     covered: list[State] = []
 
     def add(state: State) -> None:
-        if covered and covered[-1].label == state.label == UNKNOWN:
+        if covered and covered[-1].label == state.label == UNKNOWN and covered[-1].reason == state.reason:
             state = state._replace(start=covered.pop().start)
         if state.end > state.start:
             covered.append(state)
 
-    for begin, end in zip(*(edges.tolist() for edges in _stretches(time)), strict=True):
-        add(State(covered[-1].end if covered else 0.0, begin, UNKNOWN, 0.0))
+    for begin, end in zip(*(edges.tolist() for edges in _stretches(time, MAX_STEP_SECONDS)), strict=True):
+        add(State(covered[-1].end if covered else 0.0, begin, UNKNOWN, 0.0, "gap"))
         inside = states[np.searchsorted(ends, begin + STEP_SECONDS) : np.searchsorted(starts, end - STEP_SECONDS)]
-        inside = inside or [State(begin, end, UNKNOWN, 0.0)]
+        inside = inside or [State(begin, end, UNKNOWN, 0.0, "gap")]
         edges = [begin, *(state.start for state in inside[1:]), end]
         for state, start, stop in zip(inside, edges, edges[1:], strict=False):
-            add(state._replace(start=start, end=stop))
+            # A released export gives no reason, and knows only one besides gaps.
+            reason = state.reason or ("handled" if state.label == UNKNOWN else "")
+            add(state._replace(start=start, end=stop, reason=reason))
     return covered
 
 
 def within_data(events: list[Event], time: np.ndarray) -> list[Event]:
     """Trim each event to the stretch of samples that holds its middle."""
-    begins, ends = (edges.tolist() for edges in _stretches(time))
+    begins, ends = (edges.tolist() for edges in _stretches(time, MAX_DROPOUT_SECONDS))
     stretches = np.searchsorted(ends[:-1], [(event.start + event.end) / 2 for event in events]).tolist()
     trimmed = (
         event._replace(start=max(event.start, begins[stretch]), end=min(event.end, ends[stretch]))
@@ -126,7 +162,7 @@ class StepFinder(Finder):
         layout, clock = self.layout(causal), Clock()
         outputs = self.run(log_chunks(recording, clock, tail_seconds(layout)), mount, causal)
         joiner = Joiner(layout, limits)
-        states, events = joiner.add(outputs)
+        states, events, _ = joiner.add(outputs)
         findings = Findings(
             cover(in_log_time(states + joiner.states.current(), clock), recording.time) if layout.states else None,
             within_data(in_log_time(events, clock), recording.time) if layout.tracks else None,
@@ -134,26 +170,25 @@ class StepFinder(Finder):
         if "mount_matrix" in outputs:
             steps = int(clock.model_ticks / TICKS_PER_SECOND / STEP_SECONDS) + 1
             on_time = {name: rows[_delay(name, layout) :][:steps] for name, rows in outputs.items()}
-            add_motion(findings, on_time, layout, clock.log_time(np.arange(steps) * STEP_SECONDS), recording.time)
+            add_motion(findings, on_time, layout, clock.log_time(np.arange(steps) * STEP_SECONDS))
         return findings
 
 
-def add_motion(findings: Findings, outputs: Outputs, layout: Layout, time: np.ndarray, sampled: np.ndarray) -> None:
-    """Fill in the mount and the motion, from `outputs` at `time` (steps,) and the log's `sampled` times."""
+def add_motion(findings: Findings, outputs: Outputs, layout: Layout, time: np.ndarray) -> None:
+    """Fill in the mount and the motion, from `outputs` at `time` (steps,)."""
     valid = outputs["event_valid"] > 0.5
     known = valid & (outputs["mount_known"] > 0.5)
     findings.known_share = float(known.sum() / max(valid.sum(), 1))
     if known.any():
         _, end = max(true_runs(known), key=lambda run: run[1] - run[0])
         findings.mount = outputs["mount_matrix"][end - 1]
-    # Away from gaps and ends, a step is invalid only when the device is handled.
-    begins, ends = _stretches(sampled)
-    stretch = np.searchsorted(ends[:-1], time)
-    inside = (time > begins[stretch] + STEP_SECONDS) & (time < ends[stretch] - STEP_SECONDS)
-    findings.handled_seconds = float((~valid & inside).sum() * STEP_SECONDS)
     forward, left, yaw_rate = np.where(np.stack([known, known, valid]), outputs["motion"].T, np.nan)
-    probs = {name: np.where(valid, outputs["state_probs"][:, i], np.nan) for i, name in enumerate(layout.states)}
-    findings.motion = Motion(time, forward, left, yaw_rate, probs)
+    judged = outputs["state_valid"] > 0.5 if layout.states else valid
+    probs = {name: np.where(judged, outputs["state_probs"][:, i], np.nan) for i, name in enumerate(layout.states)}
+    speeds = {
+        name: np.where(judged | valid, outputs[name], np.nan) for name in ("speed", "speed_sd") if name in outputs
+    }
+    findings.motion = Motion(time, forward, left, yaw_rate, probs, **speeds)
 
 
 class StepModel(Model, StepFinder):
@@ -169,7 +204,7 @@ class StepModel(Model, StepFinder):
 
     @abstractmethod
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
-        """Causal outputs (batch, steps, ...) for `frames` (batch, steps >= 1, 10, 9) and `mount` (batch, 4)."""
+        """Causal outputs (batch, steps, ...) for `frames` (batch, steps >= 1, 10, channels) and `mount` (batch, 4)."""
 
     def align_log(self, chunks: Chunks, mount: str, *causal: bool) -> list[Aligned]:
         """A whole log in vehicle axes, as a batch of one, once for each mode in `causal`."""
@@ -179,7 +214,7 @@ class StepModel(Model, StepFinder):
     def open(self, mount: str) -> Push:
         memory, declared = Memory(), mount_tensor(mount, self.device)
         with torch.inference_mode():
-            nothing = self(torch.zeros(1, 1, 10, 9, device=self.device), declared, Memory())
+            nothing = self(torch.zeros(1, 1, FRAMES_PER_STEP, CHANNELS, device=self.device), declared, Memory())
 
         @torch.inference_mode()
         def push(samples: np.ndarray, dt: np.ndarray) -> Outputs:

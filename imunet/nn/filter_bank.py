@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from imunet.nn.memory import Memory
+from imunet.vocabulary import STEP_SECONDS
 
 GROUP = 8  # kernels for each convolution group; a vector register's worth
 BLOCK = 16  # steps
+SHORTEST_SHIFT = 18  # steps
 HALF_SATURATION = 3  # times a signal's scale
 
-Form = Literal["value", "detrended", "integral"]
+Form = Literal["value", "detrended", "integral", "shift"]
 
 
 class Taps(NamedTuple):
@@ -32,6 +34,16 @@ def pick(signals: Tensor, rows: Mapping[str, int], names: Iterable[str]) -> Tens
     return signals.index_select(1, torch.tensor(wanted, device=signals.device))
 
 
+def shift_kernel(offsets: Tensor, centre: float | Tensor, steps: float | Tensor) -> Tensor:
+    """Weights at `offsets`, in steps, from left acceleration to the metres moved over in `steps` about `centre`.
+
+    The road's heading is taken to change evenly meanwhile, so a steady curve gives 0.
+    """
+    inside = (steps / 2 + 0.5 - (offsets - centre).abs()).clamp(0, 1)
+    middle = (inside * offsets).sum(-1, keepdim=True) / inside.sum(-1, keepdim=True)
+    return inside * (middle - offsets) * STEP_SECONDS**2
+
+
 def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
     """(8 × groups, past + 1 + ahead)."""
     offsets = torch.arange(-past, ahead + 1.0, dtype=torch.float64)
@@ -40,6 +52,14 @@ def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
     knots = bend * torch.sinh(torch.linspace(ends[0], ends[1], GROUP * taps.groups, dtype=torch.float64))[:, None]
     if taps.form == "integral":  # from the knot to the step, in steps
         return ((knots - offsets + 0.5).clamp(0, 1) - (0.5 - offsets).clamp(0, 1)).float() / taps.scale
+    if taps.form == "shift":  # each group takes twice as long over it
+        steps = SHORTEST_SHIFT * 2.0 ** torch.arange(taps.groups).repeat_interleave(GROUP)[:, None]
+        earliest, latest = (
+            (-0.7 * steps).clamp(min=-past),
+            torch.minimum(0.7 * steps, ahead - steps / 2).clamp(min=-past),
+        )
+        centres = earliest + (latest - earliest) * torch.linspace(0, 1, GROUP).repeat(taps.groups)[:, None]
+        return shift_kernel(offsets, centres, steps).float() / taps.scale
     bumps = (-0.5 * ((offsets - knots) / (0.45 * torch.gradient(knots, dim=0)[0])) ** 2).softmax(1)
     if taps.form == "detrended":  # takes out the road's own curve
         trend = torch.exp(-0.5 * ((offsets - knots) / 20) ** 2)

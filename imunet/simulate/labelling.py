@@ -11,7 +11,7 @@ from imunet.io.recording import GRAVITY
 from imunet.runs import runs, true_runs
 from imunet.simulate.driver import Path
 from imunet.simulate.noise import RATE, rate_of
-from imunet.vocabulary import AGGRESSIVE_G, NONE, STATES, U_TURN_DEGREES, severity
+from imunet.vocabulary import AGGRESSIVE_G, NONE, STATES, U_TURN_MARGIN_SECONDS, heads_back, severity
 
 REST_SPEED = 0.1  # m/s
 PEAK_SMOOTHING = 0.15  # s
@@ -59,7 +59,9 @@ def _turns(yaw_rate: np.ndarray) -> list[Span]:
                 and rate[start:end].max() > TURN_PEAK
                 and (heading[window:] - heading[:-window]).max() >= TURN_DEGREES
             ):
-                events.append((start, end, "u_turn" if heading[-1] > U_TURN_DEGREES else name))
+                margin = int(U_TURN_MARGIN_SECONDS * RATE)
+                net = rate[max(start - margin, 0) : end + margin].sum() / RATE
+                events.append((start, end, "u_turn" if heads_back(heading[-1], net) else name))
     return events
 
 

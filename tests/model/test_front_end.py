@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from imunet.models.feed import Clock, log_chunks
 from imunet.nn.filter_bank import FilterBank, Taps
-from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import Framer
 from imunet.nn.memory import Memory
 from imunet.simulate import SCENARIOS, simulate_drive
@@ -65,7 +65,7 @@ def test_any_mount_is_found_and_none_is_guessed(model, mode):
     for seed in range(10):
         drive = simulate_drive(400, seed, replace(SCENARIOS["town"], rates=(20,), yaw_only=0))
         signals, matrix = align(model, replace(drive.recording, speed=None), mode=mode)
-        known = signals["known"] > 0.5
+        known = signals["sure"] > 0.5
         assert known[-20]
         errors.append(np.degrees(np.arccos((matrix[known, 0] @ drive.mount[0]).clip(-1, 1))))
     assert np.median(np.concatenate(errors)) < 4
@@ -76,3 +76,12 @@ def test_gyro_bias_is_taken_out(model, drive):
     biased = replace(drive.recording, gyro=drive.recording.gyro + np.float32(0.02))
     yaw = align(model, biased)[0]["yaw"][5:1490]
     assert abs(np.median(yaw - drive.path.yaw_rate[50:14900:10])) < np.radians(0.15)
+
+
+def test_a_log_that_is_mostly_gaps_costs_what_its_samples_do():
+    time = (60 * np.arange(5000)[:, None] + np.arange(0, 3, 0.1)).ravel()
+    clock = Clock()
+    clock.budget_gaps(time)
+    steps = clock.steps(time)
+    assert steps.sum() < 2.1 * 5000 * 3
+    np.testing.assert_allclose(clock.log_time(steps.cumsum(dtype=float))[::997], time[::997], atol=0.01)

@@ -10,10 +10,11 @@ from safetensors.torch import load_file, save_file
 from scipy.spatial.transform import Rotation
 
 import imunet
-from imunet.compare.scoring import figures, tally, total
-from imunet.io import Recording, write_log
+from imunet.io import write_log
 from imunet.models.files import SHIPPED, read_model, save_model
 from imunet.nn.memory import Memory
+from imunet.scoring.figures import figures
+from imunet.scoring.tallies import tally, total
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.vocabulary import AGGRESSIVE_G
 
@@ -28,19 +29,6 @@ def rows_of(log, keep):
     return replace(log, time=log.time[keep], accel=log.accel[keep], gyro=log.gyro[keep], mag=None, positions=None)
 
 
-def scripted(*moves):
-    """A level sensor, x forward, through (seconds, m/s² forward, °/s) moves from 10 m/s."""
-    rng, taper = np.random.default_rng(0), np.hanning(51) / 25
-    forward, yaw = (
-        np.convolve(np.concatenate([np.full(int(50 * move[0]), move[i]) for move in moves]), taper, "same")
-        for i in (1, 2)
-    )
-    speed, yaw, zero = 10 + forward.cumsum() / 50, np.radians(yaw), np.zeros_like(yaw)
-    accel = np.stack([forward, speed * yaw, zero + 9.81], 1) + rng.normal(0, 0.3, (len(yaw), 3))
-    gyro = np.stack([zero, zero, yaw], 1) + rng.normal(0, 0.015, (len(yaw), 3))
-    return Recording("scripted", np.arange(len(yaw)) / 50, accel.astype(np.float32), gyro.astype(np.float32))
-
-
 @BOTH_MODES
 def test_unseen_simulated_drives_are_recognised(model, causal):
     drives = [simulate_drive(400, (77, seed), replace(SCENARIOS["calm"], roads=("town",))) for seed in range(6)]
@@ -50,11 +38,8 @@ def test_unseen_simulated_drives_are_recognised(model, causal):
     assert scores["event F1"] > (0.85 if causal else 0.92)
 
 
-LIVE_TILT = pytest.mark.xfail(reason="early in a live stream, turns tilt the mean that gives up: a false accelerate")
-
-
-@pytest.mark.parametrize("causal", [False, pytest.param(True, marks=LIVE_TILT)])
-def test_a_scripted_drive_gives_its_events_with_their_sizes(causal):
+@BOTH_MODES
+def test_a_scripted_drive_gives_its_events_with_their_sizes(scripted, causal):
     cruise = (15, 0, 0)
     log = scripted(cruise, (5, 0, 18), cruise, (4, 2, 0), cruise, (2.5, -5, 0), cruise, (7, 0, -26), cruise)
     events = imunet.recognize(log, causal=causal).events.to_pylist()
@@ -69,7 +54,7 @@ def test_a_scripted_drive_gives_its_events_with_their_sizes(causal):
     assert [event["peak_g"] for event in events] == pytest.approx([0.32, 0.2, 0.51, 0.25], abs=0.07)
 
 
-def test_without_a_turn_pedals_are_reported_only_with_a_mount_or_speed():
+def test_without_a_turn_pedals_are_reported_only_with_a_mount_or_speed(scripted):
     log = scripted((15, 0, 0), (5, 2, 0), (15, 0, 0), (4, -3, 0), (15, 0, 0))
     unaided = imunet.recognize(log)
     assert kinds(unaided) == []
@@ -81,7 +66,7 @@ def test_without_a_turn_pedals_are_reported_only_with_a_mount_or_speed():
 
 
 @BOTH_MODES
-def test_a_phone_turned_round_in_a_gap_does_not_swap_the_pedals(causal):
+def test_a_phone_turned_round_in_a_gap_does_not_swap_the_pedals(scripted, causal):
     cruise, corner = (12, 0, 0), (5, 0, 18)
     log = scripted(*[cruise, corner] * 12, cruise, (10, 0, 0), cruise, corner, cruise, (3, -2.5, 0), cruise)
     for sensor in (log.accel, log.gyro):
@@ -100,7 +85,7 @@ def test_a_frozen_speed_is_not_trusted(drive, stuck_at):
     assert any("one value" in note for note in frozen.summary["notes"])
 
 
-def test_a_mount_that_gravity_contradicts_is_refused():
+def test_a_mount_that_gravity_contradicts_is_refused(scripted):
     with pytest.raises(imunet.InputError, match="lies level"):
         imunet.recognize(scripted((30, 0, 0)), mount="ufl")
 
@@ -135,7 +120,7 @@ def test_a_mirror_swaps_left_and_right(drive):
 
 @BOTH_MODES
 @pytest.mark.parametrize("pause", [0, 200_000])
-def test_gaps_are_unknown_and_no_event_crosses_them(drive, causal, pause):
+def test_gaps_are_unknown_and_no_event_crosses_a_long_one(drive, causal, pause):
     turn = next(label for label in drive.labels if label.label.endswith("turn") and label.start > 60)
     log = drive.recording
     log = rows_of(log, (np.abs(log.time - (turn.start + turn.end) / 2) > 0.4) & (np.abs(log.time - 40) > 6))
@@ -145,8 +130,9 @@ def test_gaps_are_unknown_and_no_event_crosses_them(drive, causal, pause):
     assert [0, *(state["end"] for state in states)] == [*(state["start"] for state in states), round(log.time[-1], 6)]
     gaps = [log.time[index : index + 2] for index in np.flatnonzero(np.diff(log.time) > 0.5)]
     np.testing.assert_allclose([(s["start"], s["end"]) for s in states if s["label"] == "unknown"], gaps, atol=1e-5)
-    for event in result.events.to_pylist():
-        assert all(event["end"] <= start + 1e-5 or event["start"] >= end - 1e-5 for start, end in gaps)
+    assert {state["reason"] for state in states} == {"", "gap"}
+    start, end = max(gaps, key=np.ptp)
+    assert all(event["end"] <= start + 1e-5 or event["start"] >= end - 1e-5 for event in result.events.to_pylist())
     assert result.summary["quality"]["handled_seconds"] == 0
     assert result.events["end"][-1].as_py() > 200 + pause
 
@@ -176,7 +162,7 @@ def test_a_parked_car_is_stationary(causal, noise):
     assert result.events.num_rows == 0
 
 
-def test_gradients_reach_the_samples_and_every_causal_weight(drive):
+def test_gradients_reach_the_samples(drive):
     model, log = read_model(), drive.recording
     samples = torch.tensor(np.c_[log.accel, log.gyro, np.full(len(log.time), np.nan)][:5000], dtype=torch.float32)
     frames = model.framer(samples.requires_grad_(), torch.full((5000,), 0.02), Memory())[None, :-1]
@@ -184,7 +170,6 @@ def test_gradients_reach_the_samples_and_every_causal_weight(drive):
     sum(rows[..., 1].sum() for name, rows in outputs.items() if name.endswith("_probs")).backward()
     assert samples.grad[:, :6].isfinite().all()
     assert samples.grad.abs().sum() > 0
-    assert all(weight.grad.isfinite().all() for weight in model.causal.parameters())
 
 
 def test_a_model_file_round_trips_and_the_shipped_one_is_small(model, drive, tmp_path):

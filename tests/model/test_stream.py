@@ -10,9 +10,7 @@ import imunet
 from imunet.cli.main import main
 from imunet.io import read_log
 from imunet.models.feed import Clock, log_chunks
-from imunet.models.joining import INVALID, EventJoiner
 from imunet.simulate import SCENARIOS, simulate_drive
-from imunet.vocabulary import AGGRESSIVE_G
 
 
 @pytest.fixture(scope="module")
@@ -87,33 +85,6 @@ def test_bad_pushes_are_refused():
         stream.push(0, [0, 0, 9.8], [0, 0, 0])
 
 
-def test_joining_revises_drops_and_cuts():
-    labels = ["none", "left_turn", "left_lane_change"]
-    # class, steps, past its first phase
-    pieces = [
-        (0, 5, 0),
-        (2, 6, 0),
-        (1, 20, 1),
-        (0, 5, 0),
-        (2, 9, 0),
-        (0, 5, 0),
-        (2, 2, 1),
-        (0, 3, 0),
-        (1, 8, 0),
-        (INVALID, 2, 0),
-    ]
-    path, finishing = (np.repeat([piece[i] for piece in pieces], [piece[1] for piece in pieces]) for i in (0, 2))
-    ones = np.ones(len(path))
-    events = EventJoiner(labels, AGGRESSIVE_G).add(path, np.eye(3)[path], finishing, 0.4 * ones, np.radians(30) * ones)
-    assert [(event.label, event.severity) for event in events] == [
-        ("u_turn", "aggressive"),
-        ("left_turn", "aggressive"),
-    ]
-    np.testing.assert_allclose(
-        [(e.start, e.end, e.heading_change_deg) for e in events], [(0.9, 6.1, 156), (10.9, 12.5, 48)]
-    )
-
-
 def test_the_file_is_small_and_standard(exported):
     graph = onnx.load(exported)
     assert exported.stat().st_size < 1e6
@@ -156,3 +127,22 @@ def test_an_exported_file_recognises_with_its_own_limits(exported, drive):
     assert result.summary["causal"]
     assert result.events.select(["start", "end", "label"]) == causal.events.select(["start", "end", "label"])
     assert {row["severity"] for row in result.events.to_pylist() if row["label"] == "brake"} == {"aggressive"}
+
+
+def test_an_aggressive_brake_alerts_within_a_second(scripted):
+    log, stream, told = (
+        scripted((12, 0, 0), (2.5, -1.5, 0), (8, 0, 0), (2.5, -5, 0), (5, 0, 0), start=20),
+        imunet.Stream(mount="flu"),
+        [],
+    )
+    for start in range(0, len(log.time), 10):
+        rows = slice(start, start + 10)
+        told += [
+            (log.time[rows][-1], alert) for alert in stream.push(log.time[rows], log.accel[rows], log.gyro[rows]).alerts
+        ]
+    ((now, alert),) = told
+    crossing = 22.5 + 0.11  # where the tapered edge passes 0.36 g
+    assert alert.label == "brake"
+    assert alert.time == pytest.approx(crossing, abs=0.5)
+    assert now < crossing + 1
+    assert stream.speed_sd > 0

@@ -32,7 +32,12 @@ def test_a_kernel_survives_saving(kernel, drive, tmp_path):
     model = Recognizer(**SMALL, kernel=kernel).eval()
     save_model(model, tmp_path / "model.safetensors")
     reread = read_model(tmp_path / "model.safetensors")
-    assert {part.kernel.name for part in reread.modules() if isinstance(part, KernelSVM)} == {kernel}
+    assert {
+        part.kernel.name
+        for chain in (reread.causal, reread.offline)
+        for part in chain.modules()
+        if isinstance(part, KernelSVM)
+    } == {kernel}
     assert imunet.recognize(drive.recording, reread).events == imunet.recognize(drive.recording, model).events
 
 

@@ -58,7 +58,9 @@ def test_it_finds_the_same_events_and_states(name, released, log):
     assert tables.keys() == {table for table in ("states", "events") if getattr(result, table) is not None}
     if expected := tables.get("events"):
         found = result.events.to_pylist()
-        assert min(share_matched(expected, found), share_matched(found, expected)) >= SAME_SHARE
+        assert share_matched(expected, found) >= SAME_SHARE
+        # The drive has a dropout, which used to cut an event short and no longer does.
+        assert len(found) - 1 <= len(expected) / SAME_SHARE
     if expected := tables.get("states"):
         pairs = [(a, b) for a in expected for b in result.states.to_pylist() if a["label"] == b["label"]]
         assert sum(overlap(a, b) for a, b in pairs) / sum(map(length, expected)) >= SAME_SHARE

@@ -31,4 +31,6 @@ const pushes = sizes.map((size) => stream.push(rows.slice(start, (start += size)
 const updates = await Promise.all([...pushes, stream.finish()]);
 const events = updates.flatMap((update) => update.events);
 const states = updates.flatMap((update) => update.steps).map((step) => step.state);
-console.log(JSON.stringify({ events, states, microseconds }));
+const reasons = updates.flatMap((update) => update.steps).map((step) => step.reason);
+const alerts = updates.flatMap((update) => update.alerts);
+console.log(JSON.stringify({ events, states, reasons, alerts, microseconds }));

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imunet import load_model
+from imunet import Stream, load_model
 from imunet.models.base import Layout
 from imunet.models.stepwise import StepFinder
-from imunet.vocabulary import AGGRESSIVE_G, limit_for
+from imunet.vocabulary import AGGRESSIVE_G, REASONS, limit_for
 
 TRACKS = {
     "lateral": ["none", "left_turn", "right_turn", "left_lane_change"],
     "longitudinal": ["none", "accelerate", "brake"],
     "own": ["none", "pothole", "hand_brake"],
 }
-LAYOUT = Layout(["stationary", "straight"], TRACKS, state_delay=2, event_delay=11)
+LAYOUT = Layout(["stationary", "straight"], TRACKS, state_delay=2, event_delay=11, push_delay=1)
 
 
 class Scripted(StepFinder):
@@ -34,6 +34,8 @@ class Scripted(StepFinder):
         }
         self.outputs |= {name: np.float32(held(1)[:, 0] > 0.1) for name in ("state_valid", "event_valid")}
         self.outputs |= {"finishing": held(3), "intensity": held(3) / 2, "motion": 4 * held(3) - 2}
+        reasons = np.float32(rng.integers(1, 5, steps)) * (1 - self.outputs["state_valid"])
+        self.outputs |= {"state_reason": reasons, "shift": 2.2 * held(2), "push": held(1)[:, 0] - 0.5}
 
     def layout(self, causal):
         return LAYOUT
@@ -83,6 +85,11 @@ def test_joining_matches_python(run_host, python_events, assert_same_events, see
     states = np.array(LAYOUT.states)[model.outputs["state_probs"].argmax(1)]
     states = np.where(model.outputs["state_valid"], states, "unknown")[LAYOUT.state_delay : len(found["states"])]
     assert found["states"] == ["unknown"] * LAYOUT.state_delay + states.tolist()
+    reasons = np.array(["", *REASONS])[model.outputs["state_reason"].astype(int)]
+    assert found["reasons"][LAYOUT.state_delay :] == reasons[LAYOUT.state_delay : len(found["states"])].tolist()
+    stream, still = Stream(model, aggressive=aggressive), np.zeros((len(time), 3))
+    alerts = stream.push(time, still, still).alerts + stream.finish().alerts
+    assert found["alerts"] == [pytest.approx(alert._asdict(), abs=1e-6) for alert in alerts] != []
 
 
 def test_time_steps_do_not_drift(run_host):

@@ -12,9 +12,11 @@ from imunet.models.base import Event, Finder, Findings, Layout, Model
 from imunet.models.events_paper.segmenter import CUTOFF_HZ, YAW, Frames, Segmenter, cuts
 from imunet.models.feed import Clock
 from imunet.models.stepwise import add_motion, in_log_time, within_data
+from imunet.nn.frontend import FrontEnd
 from imunet.nn.frontend.framing import FRAME_RATE, STEP_SECONDS
 from imunet.nn.segment_features import FeatureScaler, SegmentFeatures, feature_names
 from imunet.nn.svm.module import KernelSVM
+from imunet.registry import register
 from imunet.vocabulary import AGGRESSIVE_G, NONE, TRACKS, limit_for, severity
 
 SEVERITIES = ("normal", "aggressive")
@@ -47,7 +49,7 @@ class SegmentFinder(Finder):
         outputs = {"event_valid": filtered.valid[0], "mount_known": filtered.known[0], "mount_matrix": axes}
         outputs["motion"] = filtered.signals[0, :, 0, [0, 1, YAW]]
         by_step = {name: rows[:steps].cpu().numpy() for name, rows in outputs.items()}
-        add_motion(findings, by_step, Layout(), clock.log_time(np.arange(steps) * STEP_SECONDS), recording.time)
+        add_motion(findings, by_step, Layout(), clock.log_time(np.arange(steps) * STEP_SECONDS))
         return findings
 
     def _events(self, filtered: Frames, track: int, limits: Mapping[str, float]) -> Iterator[Event]:
@@ -116,6 +118,7 @@ class Head(nn.Module):
         return self.svm(self.scaler(features.index_select(1, self.columns)))
 
 
+@register("events_paper")
 class EventsPaper(Model, SegmentFinder):
     """Driving events, and no states. Each track has an SVM for six axes, and one for nine if `magnetometer` is set.
 
@@ -128,8 +131,6 @@ class EventsPaper(Model, SegmentFinder):
         magnetometer: `False` ignores the magnetometer even where a log has one.
         vectors: each SVM's budget of support vectors.
     """
-
-    kind = "events_paper"
 
     def __init__(
         self,
@@ -153,14 +154,14 @@ class EventsPaper(Model, SegmentFinder):
         self.segmenter = Segmenter(list(events), filter, cutoff_hz)
         self.features = SegmentFeatures(selected, magnetometer)
         sets = [feature_names(selected, nine_axes) for nine_axes in sorted({False, magnetometer})]
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            self.heads = nn.ModuleList(
-                nn.ModuleList(
-                    Head(list(map(self.features.names.index, names)), len(classes), vectors) for names in sets
-                )
-                for classes in self.classes.values()
-            )
+        self.heads = nn.ModuleList(
+            nn.ModuleList(Head(list(map(self.features.names.index, names)), len(classes), vectors) for names in sets)
+            for classes in self.classes.values()
+        )
+
+    @property
+    def front_end(self) -> FrontEnd:
+        return self.segmenter.front_end
 
     def heads_of(self, track: int) -> list[Head]:
         """That for six axes, then any for nine."""

@@ -13,14 +13,14 @@ from imunet.nn.adaptive_window import AdaptiveWindow, Spans, gather_segments
 from imunet.nn.axis_filter import AxisFilter
 from imunet.nn.frontend import FrontEnd
 from imunet.nn.frontend.evidence import DEGREE
-from imunet.nn.frontend.framing import FRAME_RATE, FRAMES_PER_STEP, STEP_SECONDS, Channels
+from imunet.nn.frontend.framing import FRAME_RATE, FRAMES_PER_STEP, MAX_DROPOUT_SECONDS, STEP_SECONDS, Channels
 from imunet.nn.segment_features import AXES
 
 CUTOFF_HZ = 0.5
 WATCHED = {"lateral": ("ay", "wz"), "longitudinal": ("ax",)}
 WATCHED_OTHERWISE = ("ax", "ay", "az", "wz")
 YAW = AXES.index("wz")
-TAIL_SECONDS = 5 * STEP_SECONDS
+TAIL_SECONDS = MAX_DROPOUT_SECONDS + STEP_SECONDS  # a real gap
 TURNING = 3 * DEGREE  # RMS yaw rate
 SEGMENTS_AT_ONCE = 128
 _FIELD_CHANNELS = 3
@@ -54,12 +54,12 @@ class Segmenter(nn.Module):
         aligned = self.front_end.align(self.front_end.gather(inertial), mount_tensor(mount, device), causal)
         field, channels = torch.cat(chunks, 1)[..., :_FIELD_CHANNELS], Channels.of(torch.cat(inertial, 1))
         signals = aligned.turn(torch.cat([channels.accel, channels.gyro, field], -1))[0]
-        usable = (aligned.valid > 0.5)[0, :, 0] & (channels.valid.amin(2) > 0.5)[0, :, 0]
+        usable = (aligned.valid > 0.5)[0, :, 0] & ((channels.valid + channels.dropout).amin(2) > 0.5)[0, :, 0]
         if mount == "earth":  # turn with the car, from an unknown first heading
             heading = (signals[..., YAW] * usable[:, None]).double().flatten().cumsum(0) / FRAME_RATE
             heading = heading.reshape(len(signals), -1).remainder(2 * torch.pi).float()
             signals = _turned(signals, heading.cos(), heading.sin())
-        return Frames(signals[None], usable[None], (aligned.known * aligned.valid)[..., 0] > 0.5), aligned.mount[0]
+        return Frames(signals[None], usable[None], (aligned.sure * aligned.valid)[..., 0] > 0.5), aligned.sure_mount[0]
 
     def forward(self, frames: Frames) -> Frames:
         """The same frames, filtered."""

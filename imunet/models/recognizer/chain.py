@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from imunet import registry
 from imunet.errors import InputError
 from imunet.models.recognizer.feature_sets import ODD_SIGNALS
+from imunet.models.recognizer.measures import Measures
 from imunet.models.recognizer.settings import Config, about, head_classes, steps, twin
 from imunet.nn.filter_bank import Taps
-from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.memory import Memory
-from imunet.nn.motion_parts import REQUIRED_OUTPUTS, MotionEstimator
+from imunet.nn.motion import REQUIRED_OUTPUTS, MotionEstimator
 from imunet.nn.scorers import Scorer
 from imunet.nn.signals import Signals
 from imunet.nn.track_head import Mirror, Scores, TrackHead
@@ -44,7 +45,8 @@ class Chain(nn.Module):
                 self.heads.append(self._head(track, names, config["heads"][track][mode], mode, config["hmm"]))
         event = max([1, *(self.head(track).ahead for track in config["events"])])
         state = self.head("state").ahead if "state" in self.classes else event
-        self.reach = Reach(self.head("still").ahead, state, event)
+        self.causal, self.reach = mode == "causal", Reach(self.head("still").ahead, state, event)
+        self.measures = Measures(event)
 
     def _head(self, track: str, names: Sequence[str], own: Mapping, mode: str, hmm: bool) -> TrackHead:
         taps = [Taps(**feature) for feature in own["features"]]

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from imunet.nn.filter_bank import Taps
-from imunet.nn.frontend.alignment import LEVELS
+from imunet.nn.frontend.aligned import LEVELS
 from imunet.nn.frontend.evidence import DEGREE, ENERGIES
 
-ODD_SIGNALS = ("yaw", "left", "sideways", "turning")  # change sign in a mirror
+ODD_SIGNALS = ("yaw", "left", "roll", "sideways", "turning")  # change sign in a mirror
 
 
 class FeatureSet(NamedTuple):
@@ -14,7 +14,7 @@ class FeatureSet(NamedTuple):
     context: tuple[str, ...]
 
 
-_SITUATION = ("known", "has_speed", *LEVELS)
+_SITUATION = ("known", "sure", "has_speed", *LEVELS)
 _VIBRATION = tuple(Taps(energy, 2.0) for energy in ENERGIES)
 
 STILL = FeatureSet(
@@ -36,6 +36,8 @@ LATERAL = FeatureSet(
         Taps("sideways", 0.8),
         Taps("left", 0.1, 2, "detrended"),
         Taps("turning", 0.1, 2, "detrended"),
+        Taps("turning", 1.0, 2, "shift"),
+        Taps("sideways", 1.0, 2, "shift"),
         Taps("velocity", 10),
         Taps("still", 1),
         Taps("valid", 1),
@@ -60,6 +62,7 @@ LONGITUDINAL = FeatureSet(
 STATE = FeatureSet(
     (
         *LATERAL.taps[:3],
+        Taps("turning", 1.0, 1, "shift"),
         Taps("left", 0.1, 1, "detrended"),
         Taps("turning", 0.1, 1, "detrended"),
         Taps("pedal", 0.7),

@@ -6,18 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from imunet.io.recording import GRAVITY
 from imunet.models.base import Layout, Outputs
 from imunet.models.feed import Chunks
 from imunet.models.recognizer.chain import Chain
 from imunet.models.recognizer.settings import EVENT_CLASSES, resolve
 from imunet.models.stepwise import StepModel
-from imunet.nn.frontend.alignment import Aligned
+from imunet.nn.frontend.aligned import Aligned
+from imunet.nn.frontend.trust import GAP
 from imunet.nn.memory import Memory
 from imunet.registry import register
-from imunet.vocabulary import NONE, STATES
+from imunet.vocabulary import GRAVITY, NONE, STATES
 
-NEIGHBOUR_SHARE = 0.22  # in a peak; with the steps' own taper, a Gaussian of 0.15 s
+LEAD_STEPS = 7  # live, a hand is on the device for this long before that is plain
+SETTLING_STEPS = 10  # live, after a gap that is more than a dropout
 
 
 @register("recognizer")
@@ -41,7 +42,7 @@ class Recognizer(StepModel):
 
     def layout(self, causal: bool) -> Layout:
         reach = (self.causal if causal else self.offline).reach
-        return Layout(self.states, self.tracks, reach.still + reach.state, reach.still + reach.event)
+        return Layout(self.states, self.tracks, reach.still + reach.state, reach.still + reach.event, reach.still + 1)
 
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
         return self._outputs(self.causal, self.front_end(frames, mount, memory / "front_end"), memory / "chain")
@@ -53,7 +54,7 @@ class Recognizer(StepModel):
         for track in list(chain.classes)[1:]:
             outputs[f"{track}_path"] = chain.head(track).decode(outputs[f"{track}_probs"])
         if self.states and "state" not in chain.classes:
-            state = _implied_states(outputs["state_probs"]).argmax(1)[outputs["lateral_path"]]
+            state = implied_states(outputs["state_probs"]).argmax(1)[outputs["lateral_path"]]
             outputs["state_path"] = state * (outputs["state_probs"][..., 0] < 0.5)
         return outputs
 
@@ -67,10 +68,12 @@ class Recognizer(StepModel):
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
         scores, signals = chain(aligned.signals, memory)
         reach = chain.reach
-        pedal, sideways, horizontal = _smoothed(signals.pick(("pedal", "sideways", "horizontal")), reach.event, memory)
-        late = memory.delay("measured", signals.pick(("yaw", "valid", "known", "still")).mT, reach.event)
-        yaw, valid, known, still = late.split(1, -1)
-        known = known > 0.5
+        measured = chain.measures(signals, memory / "measures")
+        yaw, known, still = memory.delay("late", signals.pick(("yaw", "known", "still")).mT, reach.event).split(1, -1)
+        sure = aligned.sure * aligned.valid
+        # A stream has seen a little of what came next, and goes by what it knows now.
+        known = known * (aligned.sure if chain.causal else memory.delay("sure", sure, reach.still + reach.event)) > 0.5
+        pedal, sideways = (push.where(known, 0) for push in (measured.pedal, measured.sideways))
 
         def in_step(track: str, name: str, x: Tensor) -> Tensor:
             """All event tracks answer together, so one that looks less far ahead waits."""
@@ -81,10 +84,12 @@ class Recognizer(StepModel):
         if "state" in scores:
             outputs["state_probs"] = scores["state"].classes
         elif self.states:
-            moving = event_probs["lateral"] @ _implied_states(still) * (1 - still)
+            moving = event_probs["lateral"] @ implied_states(still) * (1 - still)
             outputs["state_probs"] = torch.cat([still, moving[..., 1:]], -1)
         if self.states:
-            outputs["state_valid"] = memory.delay("valid", signals.pick(["valid"])[:, 0], reach.state)
+            judged = torch.cat([(aligned.reason == 0).to(still.dtype), aligned.reason], -1)
+            valid, reason = memory.delay("judged", judged, reach.still + reach.state).unbind(-1)
+            outputs |= {"state_valid": valid, "state_reason": reason}
         for track, probs in event_probs.items():
             none = torch.eye(probs.shape[-1], dtype=still.dtype, device=still.device)[0]
             outputs[f"{track}_probs"] = probs.where(known, none) if chain.needs_forward(track) else probs
@@ -92,27 +97,44 @@ class Recognizer(StepModel):
             finishing = [
                 in_step(track, "finishing", chain.head(track).finishing(scores[track].phases)) for track in self.tracks
             ]
-            along = {"longitudinal": pedal, "lateral": sideways.where(known, horizontal)}
+            along = {"longitudinal": pedal, "lateral": sideways.where(known, measured.horizontal)}
             outputs["finishing"] = torch.cat(finishing, -1)
             outputs["intensity"] = (
-                torch.cat([along.get(track, horizontal) for track in self.tracks], -1).abs() / GRAVITY
+                torch.cat([along.get(track, measured.horizontal) for track in self.tracks], -1).abs() / GRAVITY
             )
-        return outputs | {
+        outputs |= {
             "motion": torch.cat([pedal, sideways, yaw], -1),
-            "event_valid": valid[..., 0],
-            "mount_matrix": aligned.mount,
-            "mount_known": (aligned.known * aligned.valid)[..., 0],
+            "shift": measured.shift,
+            "event_valid": _event_valid(chain, aligned, memory)[..., 0],
+            "mount_matrix": aligned.sure_mount,
+            "mount_known": sure[..., 0],
         }
+        speeds = (
+            {"speed": "velocity", "speed_sd": "velocity_sd"}
+            if "velocity_sd" in signals.names
+            else {"speed": "velocity"}
+        )
+        outputs |= zip(
+            speeds, memory.delay("speeds", signals.pick(speeds.values()).mT.abs(), reach.state).unbind(-1), strict=True
+        )
+        if chain.causal:
+            outputs["push"] = (measured.push * sure / GRAVITY)[..., 0]
+        return outputs
 
 
-def _smoothed(rows: Tensor, delay: int, memory: Memory) -> tuple[Tensor, ...]:
-    """Each of `rows` (batch, channels, time) as (batch, time, 1), smoothed as peaks are and `delay` >= 1 steps late."""
-    history = memory.extend("smoothed", memory.delay("peaks", rows.mT, delay - 1), 2)
-    before, centre, after = history[:, :-2], history[:, 1:-1], history[:, 2:]
-    return (centre + NEIGHBOUR_SHARE * (before + after - 2 * centre)).split(1, -1)
+def _event_valid(chain: Chain, aligned: Aligned, memory: Memory) -> Tensor:
+    """(batch, time, 1), as late as the events."""
+    delay = chain.reach.still + chain.reach.event
+    if not chain.causal:
+        return memory.delay("valid", aligned.valid, delay)
+    lead = min(LEAD_STEPS, delay)
+    in_gap = (aligned.reason == GAP).to(aligned.valid.dtype)
+    settled = aligned.valid * (1 - memory.highest("settling", in_gap * (1 - aligned.valid), SETTLING_STEPS + 1))
+    disturbed = memory.delay("disturbed", (1 - in_gap) * (1 - aligned.valid), delay - lead)
+    return memory.delay("valid", settled, delay) * (1 - memory.highest("lead", disturbed, lead + 1))
 
 
-def _implied_states(like: Tensor) -> Tensor:
+def implied_states(like: Tensor) -> Tensor:
     """(lateral classes, states): the state of a moving car during each lateral class."""
     states = ["straight"] + ["turning" if kind.endswith("turn") else "lane_change" for kind in EVENT_CLASSES["lateral"]]
     return like.new_tensor([[state == name for name in STATES] for state in states])

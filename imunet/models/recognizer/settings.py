@@ -14,7 +14,7 @@ from imunet.errors import InputError
 from imunet.models.recognizer.feature_sets import FEATURE_SETS
 from imunet.nn.filter_bank import Form, Taps
 from imunet.nn.frontend.framing import STEP_SECONDS
-from imunet.nn.motion_parts import KalmanMotion, MotionEstimator
+from imunet.nn.motion import CuedMotion, KalmanMotion, MotionEstimator
 from imunet.nn.scorers import Scorer, SvmScorer
 from imunet.vocabulary import NONE, STATES, TRACKS
 
@@ -109,12 +109,12 @@ def resolve(
 
 
 def _chain_settings(top: Mapping[str, Any], start: Config | None) -> Config:
-    motion = top.get("motion", start["motion"] if start else {"name": KalmanMotion.kind})
+    motion = top.get("motion", start["motion"] if start else {"name": CuedMotion.kind})
     with about("motion"):
         motion = _part(motion, MotionEstimator, 1)
     if "kalman" in top:
-        if motion["name"] != KalmanMotion.kind:
-            raise InputError(f"kalman is a setting of the built-in motion filter, and this one is {motion['name']!r}")
+        if motion["name"] not in registry.names(KalmanMotion):
+            raise InputError(f"kalman is a setting of the built-in motion filters, and this one is {motion['name']!r}")
         motion["settings"]["enabled"] = _switch(top["kalman"], "kalman")
     hmm = _switch(top.get("hmm", start["hmm"] if start else True), "hmm")
     if start:

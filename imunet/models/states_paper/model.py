@@ -12,10 +12,11 @@ from imunet.models.feed import Chunks, log_frames, mount_tensor
 from imunet.models.stepwise import StepModel
 from imunet.nn import HMM, CategoricalEmissions, KalmanFilter, KernelSVM
 from imunet.nn.codebook import Codebook
-from imunet.nn.frontend.alignment import Aligned
+from imunet.nn.frontend.aligned import Aligned
 from imunet.nn.frontend.framing import FRAME_RATE, STEP_SECONDS, Channels
 from imunet.nn.memory import Memory
 from imunet.nn.window_statistics import WindowStatistics, path_statistics
+from imunet.registry import register
 from imunet.vocabulary import STATES
 
 RATES = (5, 10, 25, 50)  # Hz
@@ -32,9 +33,10 @@ class Calibrated(NamedTuple):
     @property
     def valid(self) -> Tensor:
         """(batch, steps), 1 or 0."""
-        return self.aligned.valid[..., 0]
+        return (self.aligned.reason[..., 0] == 0).to(self.signals.dtype)
 
 
+@register("states_paper")
 class StatesPaper(StepModel):
     """Motion states, and no events. A whole log gets Viterbi's path, and a stream a fixed-lag one.
 
@@ -48,7 +50,6 @@ class StatesPaper(StepModel):
         lag: seconds by which a stream's Viterbi decides late.
     """
 
-    kind = "states_paper"
     membership: Tensor
 
     def __init__(
@@ -80,11 +81,9 @@ class StatesPaper(StepModel):
         self.kalman = KalmanFilter.acceleration_angle_rate(1 / FRAME_RATE, angle_measured=False)
         self.statistics = WindowStatistics(FRAME_RATE // rate, [reach * self.per_step for reach in reaches])
         hidden = len(membership)
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            self.codebook = Codebook(self.statistics.out_features, width, symbols)
-            self.hmm = HMM(hidden, CategoricalEmissions(hidden, symbols))
-            self.svm = KernelSVM(hidden * (hidden + 2), len(states), vectors)
+        self.codebook = Codebook(self.statistics.out_features, width, symbols)
+        self.hmm = HMM(hidden, CategoricalEmissions(hidden, symbols))
+        self.svm = KernelSVM(hidden * (hidden + 2), len(states), vectors)
 
     @property
     def emissions(self) -> CategoricalEmissions:
@@ -162,13 +161,17 @@ class StatesPaper(StepModel):
 
     def _outputs(self, logits: Tensor, calibrated: Calibrated, causal: bool, memory: Memory) -> dict[str, Tensor]:
         aligned = calibrated.aligned
+        judged = torch.stack([calibrated.valid, aligned.reason[..., 0]], -1)
+        valid, reason = memory.delay("judged", judged, self.layout(causal).state_delay).unbind(-1)
         return {
             "state_probs": logits.softmax(-1),
-            "state_valid": memory.delay("state_valid", calibrated.valid, self.layout(causal).state_delay),
-            "motion": torch.cat([aligned.forward, aligned.left, aligned.yaw], -1) * aligned.valid,
+            "state_valid": valid,
+            "state_reason": reason,
+            "motion": torch.cat([aligned.forward * aligned.sure, aligned.left * aligned.sure, aligned.yaw], -1)
+            * aligned.valid,
             "event_valid": calibrated.valid,
-            "mount_matrix": aligned.mount,
-            "mount_known": (aligned.known * aligned.valid)[..., 0],
+            "mount_matrix": aligned.sure_mount,
+            "mount_known": (aligned.sure * aligned.valid)[..., 0],
         }
 
 

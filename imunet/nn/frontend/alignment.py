@@ -1,156 +1,156 @@
-"""Finds the mount, and turns sensor readings into vehicle axes."""
+"""Finds the mount and the device's own errors, and turns its readings into vehicle axes."""
 
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from imunet.io.recording import GRAVITY
-from imunet.nn.frontend.evidence import DEGREE, ENERGIES, Evidence
+from imunet.nn.frontend.aligned import Aligned
+from imunet.nn.frontend.compass import Compass, Votes
+from imunet.nn.frontend.evidence import Evidence, road_vibration
+from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.frontend.sums import fading_sums
+from imunet.nn.frontend.trust import SENSOR, Trust
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, cross, dot, length, outer, times, unit
+from imunet.nn.vectors import across, cross, dot, length, unit
+from imunet.vocabulary import DEGREE, GRAVITY
 
-LEVELS = tuple(f"{level}_{energy}" for level in ("quiet", "moving") for energy in ENERGIES)
-_SCALARS = ("forward", "left", "pitch", "yaw", "horizontal", "known", "valid", "speed", "has_speed")
-SIGNALS = (*_SCALARS, *ENERGIES, *LEVELS)
+# The share of each kind of sum that crosses a step.
+KEEP_DEVICE, KEEP_MOUNT, KEEP_RECENT = (1 - STEP_SECONDS / seconds for seconds in (900, 200, 6))
 
-HANDLING_LEAD_STEPS = 7
-USUAL_ACCEL, USUAL_RATE = 0.1, 0.4 * DEGREE  # RMS of an energy
-# Stands in for forward until that is known. No usual mount has it pointing up.
-ANY_DIRECTION = (0.8, 0.5, 0.33)
+LIKELY, SURE = 0.6, 0.88  # lengths of forward's posterior mean
+DECLARED_NATS = 20.0  # a declared mount is roughly right
+DOUBT_NATS = 4.0  # of recent votes against the mount, which put it aside
 
-# Evidence for the forward axis is a squared t statistic.
-KNOWN_EVIDENCE = 7.0
-DECLARED_EVIDENCE = 40.0
-MAX_SPEED_EVIDENCE = 20.0
-INDEPENDENT_STEPS = 10
+SCALE_TOLERANCE = 0.05  # a hard push lengthens gravity by this much too
+PLAUSIBLE_SCALES = (0.5, 2.0)
+TYPICAL_SPEED = 20.0  # m/s
 
 
-class Aligned(NamedTuple):
-    """A log in vehicle axes, every 0.2 s. Shapes are (batch, time, 1) unless said otherwise."""
+class Device(NamedTuple):
+    """The sensor's own habits, which outlast a change of mount. All are (batch, time, channels)."""
 
-    forward: Tensor  # m/s², 0 until `known`
-    left: Tensor  # m/s², 0 until `known`
-    pitch: Tensor  # rad/s, nose down; 0 until `known`
-    yaw: Tensor  # rad/s, to the left
-    horizontal: Tensor  # m/s², the size of the level acceleration
-    known: Tensor  # 1 once forward is known
-    valid: Tensor  # 1 where the step can be judged
-    speed: Tensor  # m/s, the log's own
-    has_speed: Tensor
-    energies: Tensor  # (batch, time, len(ENERGIES)), logarithms on a scale of about 1
-    levels: Tensor  # (batch, time, len(LEVELS)), their means for this device, at rest and moving
-    mount: Tensor  # (batch, time, 3, 3): forward, left and up in sensor axes; forward and left are 0 until known
-    yaw_bias: Tensor  # rad/s
-
-    @property
-    def signals(self) -> Tensor:
-        """(batch, time, len(SIGNALS)); 0 where not valid."""
-        return torch.cat([*(getattr(self, name) for name in _SCALARS), self.energies, self.levels], -1) * self.valid
-
-    def turn(self, frames: Tensor) -> Tensor:
-        """Acceleration, rate and any more vectors (batch, time, 10, 3 × vectors), from sensor to vehicle axes.
-
-        Gravity and the yaw rate's bias are taken out. Until forward is known, x and y are level but arbitrary.
-        """
-        forward, _, up = self.mount.unbind(2)
-        forward = forward + (1 - self.known) * unit(across(up.new_tensor(ANY_DIRECTION), up))
-        axes = torch.stack([forward, cross(up, forward), up], -1)
-        accel, gyro, *others = (vector @ axes for vector in frames.split(3, -1))
-        vertical = up.new_tensor([0, 0, 1])
-        return torch.cat([accel - GRAVITY * vertical, gyro - self.yaw_bias[..., None] * vertical, *others], -1)
+    quiet_gyro: Tensor  # (3) rad/s, summed
+    quiet_steps: Tensor
+    quiet_energies: Tensor  # means
+    moving_energies: Tensor
 
 
-class Alignment(nn.Module):
-    """Up is the mean acceleration. Left is the direction whose acceleration best predicts the yaw rate.
-
-    Both come from running sums, which start again when the device is handled. Causal mode sums the past, and offline
-    mode the future too. Regression, unlike plain correlation, is not misled by drivers who speed up out of turns.
-    """
-
-    usual_energies: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("usual_energies", 2 * torch.tensor([USUAL_ACCEL, USUAL_RATE] * 4).log(), persistent=False)
-
-    def forward(self, evidence: Evidence, declared: Tensor, causal: bool, memory: Memory) -> Aligned:
-        """`declared` is (batch, 4): forward in sensor axes or zeros, then 1 for a log in earth axes."""
-        step = evidence if causal else _handled_earlier(evidence)
-        energies = (step.log_energies - self.usual_energies) / 4
-        terms = {
-            "steps": step.valid,
-            "accel": step.valid * step.accel,
-            "gyro": step.valid * step.gyro,
-            "quiet_steps": step.quiet,
-            "quiet_gyro": step.quiet * step.gyro,
-            "quiet_energies": step.quiet * energies,
-            "moving_steps": step.moving,
-            "moving_energies": step.moving * energies,
-            "spread": outer(step.swing, step.swing),
-            "cornering": step.swing * step.yaw_swing,
-            "yaw_power": step.yaw_swing * step.yaw_swing,
-            "pull": step.pull,
-        }
-        total = fading_sums(terms, step.keep * step.undisturbed, causal, memory)
-        up = unit(total["accel"])
-
-        declared_forward, earth_axes = declared[:, None].split([3, 1], -1)
-        moved = (1 - step.undisturbed).cumsum(1) + memory.recall("moved", (up.shape[0], 1, 1), up)
-        memory.store("moved", moved[:, -1:].clamp(max=1))
-        from_user = torch.where(moved < 0.5, DECLARED_EVIDENCE * declared_forward, 0)
-        from_speed = total["pull"] * (MAX_SPEED_EVIDENCE / (dot(total["pull"], total["pull"]) + 100**2).sqrt())
-        ahead = across(_from_turns(total, up) + from_speed + from_user, up) * dot(up, up)  # 0 before any sample
-        sureness = length(ahead)
-        known = torch.where(sureness > KNOWN_EVIDENCE, 1 - earth_axes, 0)
-        forward = ahead * (known / sureness.clamp(min=1))
-        left = cross(up, forward)
-
-        # Each mean starts from one step of no bias and ordinary noise.
-        quiet_steps, moving_steps = total["quiet_steps"] + 1, total["moving_steps"] + 1
-        yaw_bias = dot(total["quiet_gyro"], up) / quiet_steps
-        # A car cannot pitch for long, so the plain mean shows that bias well before any quiet spell does.
-        pitch_bias = (total["quiet_gyro"] + total["gyro"]) / (quiet_steps + total["steps"])
-        return Aligned(
-            forward=dot(step.accel, forward),
-            left=dot(step.accel, left),
-            pitch=dot(step.gyro - pitch_bias, left),
-            yaw=dot(step.gyro, up) - yaw_bias,
-            horizontal=length(across(step.accel, up)),
-            known=known,
-            valid=step.valid,
-            speed=step.speed,
-            has_speed=step.has_speed,
-            energies=energies,
-            levels=torch.cat([total["quiet_energies"] / quiet_steps, total["moving_energies"] / moving_steps], -1),
-            mount=torch.stack([forward, left, up], 2),
-            yaw_bias=yaw_bias,
-        )
+class Gravity(NamedTuple):
+    up: Tensor  # (batch, time, 3)
+    scale: Tensor  # (batch, time, 1): what the accelerometer reads for 1 g
+    gyro: Tensor  # (batch, time, 3) rad/s, summed since the device was put in place
+    steps: Tensor
 
 
-def _handled_earlier(evidence: Evidence) -> Evidence:
-    """Handling begins before it is plain."""
-    lead = nn.functional.pad(-evidence.undisturbed.mT, (0, HANDLING_LEAD_STEPS), value=-1)
-    undisturbed = -nn.functional.max_pool1d(lead, HANDLING_LEAD_STEPS + 1, 1).mT
-    weighted = ("valid", "quiet", "moving", "swing", "yaw_swing", "pull")
-    return evidence._replace(
-        undisturbed=undisturbed, **{name: getattr(evidence, name) * undisturbed for name in weighted}
+def align(
+    evidence: Evidence, trust: Trust, votes: Votes, compass: Compass, declared: Tensor, causal: bool, memory: Memory
+) -> Aligned:
+    """Everything comes from running sums: over the past if `causal`, and otherwise over the future too."""
+    step = _bridged(evidence, causal, memory / "bridge")
+    device, gravity = (
+        _device(step, trust, causal, memory / "device"),
+        _gravity(step, trust, causal, memory / "gravity"),
+    )
+    up = gravity.up
+
+    declared_forward, earth_axes = declared[:, None].split([3, 1], -1)
+    votes = Votes(*(part * trust.settled for part in votes))
+    total = compass.tally(votes, KEEP_DEVICE * trust.keeps_forward, causal, memory / "votes")
+    from_user = DECLARED_NATS * declared_forward * _never_moved(step, trust, memory)
+    ahead = compass(total._replace(direction=total.direction + from_user), up) * (1 - earth_axes) * dot(up, up)
+    known = (length(ahead) > LIKELY).to(up.dtype)
+    forward = unit(ahead) * known
+    left = cross(up, forward)
+    support, speed_cues = _recently(step, trust, device, dot(votes.direction, forward), left, causal, memory / "recent")
+    sure = (length(ahead) > SURE) & (support > -DOUBT_NATS)
+
+    error = gravity.scale - 1
+    accel = step.accel / (1 + error * (error.abs() / SCALE_TOLERANCE - 1).clamp(0, 1)).clamp(*PLAUSIBLE_SCALES)
+    plausible = (gravity.scale > PLAUSIBLE_SCALES[0]) & (gravity.scale < PLAUSIBLE_SCALES[1])
+    yaw_bias = dot(device.quiet_gyro, up) / device.quiet_steps
+    # A car cannot tilt for long, so the plain mean shows that bias well before any quiet spell does.
+    tilting = step.gyro - (device.quiet_gyro + gravity.gyro) / (device.quiet_steps + gravity.steps)
+    return Aligned(
+        forward=dot(accel, forward),
+        left=dot(accel, left),
+        pitch=dot(tilting, left),
+        roll=dot(tilting, forward),
+        yaw=dot(step.gyro, up) - yaw_bias,
+        horizontal=length(across(accel, up)),
+        known=known,
+        sure=sure.to(up.dtype),
+        valid=torch.where(plausible, trust.valid, 0),
+        reason=torch.where(plausible | (trust.reason > 0), trust.reason, SENSOR),
+        speed=step.speed * trust.has_speed,
+        has_speed=trust.has_speed,
+        energies=step.energies,
+        levels=torch.cat([device.quiet_energies, device.moving_energies], -1),
+        speed_cues=speed_cues,
+        mount=torch.stack([forward, left, up], 2),
+        yaw_bias=yaw_bias,
     )
 
 
-def _from_turns(total: dict[str, Tensor], up: Tensor) -> Tensor:
-    """Forward, as long as the evidence for it.
+def _bridged(step: Evidence, causal: bool, memory: Memory) -> Evidence:
+    """A gap reads as the step before it or, offline, as the mean of the steps on each side."""
+    terms = {name: step.sampled * getattr(step, name) for name in ("accel", "gyro", "energies")}
+    held = fading_sums(terms | {"sides": step.sampled}, 1 - step.sampled, causal, memory)
+    sides = held["sides"].clamp(min=1)
+    return step._replace(**{name: held[name] / sides for name in terms})
 
-    With S the spread of level acceleration and c its product with the yaw rate, left is S⁻¹ c. In a plane, that puts
-    forward along S (c × up), which needs no inverse.
-    """
-    sideways = across(total["cornering"], up)
-    ahead = cross(sideways, up)
-    ridge = 0.1**2 * total["moving_steps"] + 1
-    bent_ahead, bent_sideways = (times(total["spread"], axis) + ridge * axis for axis in (ahead, sideways))
-    along, mixed = dot(ahead, bent_ahead), dot(ahead, bent_sideways)
-    determinant = along * dot(sideways, bent_sideways) - mixed * mixed
-    explained = along * dot(ahead, ahead) ** 2 / determinant.clamp(min=1e-12)  # c' S⁻¹ c
-    fit = explained / (total["yaw_power"] + 6 * (3 * DEGREE) ** 2)
-    return unit(across(bent_ahead, up)) * fit * (total["moving_steps"] / INDEPENDENT_STEPS + 5)
+
+def _device(step: Evidence, trust: Trust, causal: bool, memory: Memory) -> Device:
+    quiet, moving = trust.settled * step.quiet, trust.settled * step.moving
+    terms = {"quiet": quiet, "gyro": quiet * step.gyro, "quiet_energies": quiet * step.energies}
+    terms |= {"moving": moving, "moving_energies": moving * step.energies}
+    total = fading_sums(terms, KEEP_DEVICE * trust.same_ride, causal, memory)
+    # Each mean starts from one step of no bias and ordinary noise.
+    quiet, moving = total["quiet"] + 1, total["moving"] + 1
+    return Device(total["gyro"], quiet, total["quiet_energies"] / quiet, total["moving_energies"] / moving)
+
+
+def _gravity(step: Evidence, trust: Trust, causal: bool, memory: Memory) -> Gravity:
+    """Up is the mean acceleration outside turns, which would lean it to their side."""
+    straight = trust.teaches * step.straight
+    terms = {
+        "straight": straight,
+        "accel": straight * step.accel,
+        "steps": trust.teaches,
+        "gyro": trust.teaches * step.gyro,
+    }
+    total = fading_sums(terms, KEEP_MOUNT * trust.keeps_up, causal, memory)
+    scale = (length(total["accel"]) / GRAVITY + 3) / (total["straight"] + 3)  # from three steps of a true scale
+    return Gravity(unit(total["accel"]), scale, total["gyro"], total["steps"])
+
+
+def _never_moved(step: Evidence, trust: Trust, memory: Memory) -> Tensor:
+    """1 until the device is first turned by hand, and 0 from then on."""
+    turned = (step.sampled * (1 - trust.keeps_forward)).cumsum(1) + memory.recall(
+        "turned", (len(trust.keeps_forward), 1, 1), trust.keeps_forward
+    )
+    memory.store("turned", turned[:, -1:].clamp(max=2))
+    return (turned < 0.8).to(turned.dtype)
+
+
+def _recently(
+    step: Evidence, trust: Trust, device: Device, support: Tensor, left: Tensor, causal: bool, memory: Memory
+) -> tuple[Tensor, Tensor]:
+    """How the last seconds' votes bear out the mount, in nats, and `SPEED_CUES`."""
+    forces = torch.cat([dot(step.wobble_push, left), -step.wobble_lift], -1)
+    rates = torch.cat([step.wobble_turn, dot(step.wobble_lean, left)], -1)
+    weight = trust.settled
+    terms = {
+        "support": support,
+        "steps": weight,
+        "together": weight * forces * rates,
+        "force": weight * forces * forces,
+        "rate": weight * rates * rates,
+        "vibration": weight * road_vibration(step.energies - device.moving_energies),
+    }
+    total = fading_sums(terms, KEEP_RECENT * trust.keeps_forward, causal, memory)
+    steps = total["steps"] + 1
+    rate, force = total["rate"] + steps * (0.03 * DEGREE) ** 2, total["force"] + steps * 0.01**2
+    speeds = (total["together"] / rate / TYPICAL_SPEED).clamp(-2, 3)
+    fits, powers = total["together"] / (rate * force).sqrt(), (rate / steps / DEGREE**2).log() / 4
+    return total["support"], torch.cat([speeds, fits, powers, total["vibration"] / steps], -1)

@@ -1,97 +1,73 @@
-"""What each step tells about the mount, the gyro's bias, the device's noise, and whether it is in someone's hand."""
+"""What each step tells about the mount, the gyro's bias, the device's noise, and the sensor's faults."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from imunet.io.recording import GRAVITY
-from imunet.nn.frontend.framing import STEP_SECONDS
-from imunet.nn.frontend.windows import LONG_STEPS, Windows
-from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, dot, length, unit
+from imunet.nn.frontend.faults import stale_speed, stuck_sensor
+from imunet.nn.frontend.motions import Motions
+from imunet.nn.frontend.windows import Windows
+from imunet.nn.vectors import dot
+from imunet.vocabulary import DEGREE
 
-ENERGIES = (
-    "heave_change",
-    "tilt_change",
-    "surge_change",
-    "yaw_change",
-    "surge_drift",
-    "yaw_drift",
-    "fast_accel",
-    "fast_gyro",
-)
-DEGREE = math.pi / 180
-QUIETEST_ACCEL, QUIETEST_RATE = 0.004, 0.015 * DEGREE  # RMS; any less counts as this much
-HANDLING_HOLD_STEPS = 10
-KEEP = 1 - STEP_SECONDS / 900  # evidence fades over a quarter of an hour
-KEEP_IN_GAP = 0.8  # and within seconds, once a gap is long enough to turn the device in
+_QUIETEST_ACCEL, _QUIETEST_RATE = 0.004, 0.015 * DEGREE  # RMS; any less counts as this much
+_FLOORS = {
+    "heave_change": _QUIETEST_ACCEL,
+    "tilt_change": _QUIETEST_RATE,
+    "surge_change": _QUIETEST_ACCEL,
+    "yaw_change": _QUIETEST_RATE,
+    "surge_drift": _QUIETEST_ACCEL,
+    "yaw_drift": _QUIETEST_RATE,
+    "fast_accel": _QUIETEST_ACCEL,
+    "fast_gyro": _QUIETEST_RATE,
+}
+ENERGIES = tuple(_FLOORS)
+USUAL_OVER_QUIETEST = (25, 80 / 3)  # for acceleration and for rate: 0.1 m/s² and 0.4 °/s
+CORNERING_RATE = 5 * DEGREE
 
 
 class Evidence(NamedTuple):
-    """All are (batch, time, channels), in sensor axes."""
+    """All are (batch, time, channels), in sensor axes, and the same live and offline."""
 
     accel: Tensor  # (3) m/s²
     gyro: Tensor  # (3) rad/s
-    log_energies: Tensor  # one for each of `ENERGIES`
-    quiet: Tensor  # how well the step shows the gyro's bias
-    moving: Tensor  # how far it counts as driving
-    swing: Tensor  # (3) slow horizontal acceleration, about its 8 s mean
-    yaw_swing: Tensor  # slow yaw rate, likewise
-    pull: Tensor  # (3) acceleration times the change in speed that it went with
+    energies: Tensor  # one for each of `ENERGIES`, logarithms on a scale of about 1
     speed: Tensor  # m/s
     has_speed: Tensor
-    valid: Tensor  # 1 unless in a gap or handled
-    undisturbed: Tensor  # 0 while the device is moved, and a little after
-    keep: Tensor  # the share of older evidence that still counts after this step
+    sampled: Tensor  # 1 unless in a gap
+    dropout: Tensor  # 1 in a gap that is short
+    straight: Tensor  # how well the acceleration shows gravity
+    quiet: Tensor  # how well the rate shows the gyro's bias
+    moving: Tensor  # how far the step counts as driving
+    # `Motions.wobble`
+    wobble_lift: Tensor
+    wobble_push: Tensor
+    wobble_turn: Tensor
+    wobble_lean: Tensor
+    # The two `Suspicion`s
+    sensor_frozen: Tensor
+    against_sensor: Tensor
+    speed_frozen: Tensor
+    against_speed: Tensor
 
 
-class Squares(NamedTuple):
-    """Squared sizes (batch, time, 1) of an acceleration and a rate, along gravity and across it."""
-
-    heave: Tensor
-    surge: Tensor
-    yaw: Tensor
-    tilt: Tensor
-
-
-def squares(up: Tensor, *motions: Tensor) -> list[Squares]:
-    """Those of each of `motions` (batch, time, 6), in one pass."""
-    vectors = torch.cat(motions, -1).unflatten(-1, (-1, 3))
-    along = vectors @ up[..., None]
-    sizes = torch.cat([along, length(vectors - along * up[..., None, :])], -1).flatten(2)
-    each = (sizes * sizes).split(1, -1)
-    return [Squares(*each[first : first + 4]) for first in range(0, len(each), 4)]
-
-
-class EvidenceGatherer(nn.Module):
-    """Works from the direction of gravity over the last 8 s, so it needs no mount."""
+class LogEnergies(nn.Module):
+    """How hard the device shakes, in several bands and directions."""
 
     floors: Tensor
+    usual: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        floors = [
-            QUIETEST_RATE if name.startswith(("tilt", "yaw")) or name.endswith("gyro") else QUIETEST_ACCEL
-            for name in ENERGIES
-        ]
-        self.register_buffer("floors", torch.tensor(floors) ** 2, persistent=False)
+        floors = torch.tensor(list(_FLOORS.values()))
+        usual = floors * torch.where(floors == _QUIETEST_ACCEL, *USUAL_OVER_QUIETEST)
+        self.register_buffer("floors", floors**2, persistent=False)
+        self.register_buffer("usual", 2 * usual.log(), persistent=False)
 
-    def forward(self, windows: Windows, memory: Memory) -> Evidence:
-        now, before, two_before, brief, short, earlier, long, fast_accel, fast_gyro = windows
-        up = unit(long.accel)
-        change, last_change, drift, last_drift, swing, earlier_swing, briefly, shortly = squares(
-            up,
-            now.inertial - before.inertial,
-            before.inertial - two_before.inertial,
-            now.inertial - short.inertial,
-            before.inertial - short.inertial,
-            short.inertial - long.inertial,
-            earlier.inertial - long.inertial,
-            brief.inertial,
-            short.inertial,
-        )
+    def forward(self, windows: Windows, motions: Motions) -> Tensor:
+        """(batch, time, len(ENERGIES)). An ordinary sensor in a moving car gives about 0."""
+        change, last_change, drift, last_drift = motions.change, motions.last_change, motions.drift, motions.last_drift
         energies = {
             "heave_change": (change.heave + last_change.heave) / 2,
             "tilt_change": (change.tilt + last_change.tilt) / 2,
@@ -99,47 +75,44 @@ class EvidenceGatherer(nn.Module):
             "yaw_change": (change.yaw + last_change.yaw) / 2,
             "surge_drift": (drift.surge + last_drift.surge) / 2,
             "yaw_drift": (drift.yaw + last_drift.yaw) / 2,
-            "fast_accel": fast_accel,
-            "fast_gyro": fast_gyro,
+            "fast_accel": windows.fast_accel,
+            "fast_gyro": windows.fast_gyro,
         }
-        sampled = (now.valid > 0.6).to(up.dtype)
-        handled = (_is_turned(briefly, shortly, fast_gyro) & (now.valid > 0.6)) | _is_tipped(shortly)
-        undisturbed = 1 - memory.highest("hold", handled.to(up.dtype), HANDLING_HOLD_STEPS)
-        settled = sampled * (1 - memory.highest("settling", handled.to(up.dtype), LONG_STEPS))
-
-        # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
-        unrest = sum(part.yaw + part.tilt + 2e-4 * part.surge for part in (drift, last_drift, swing, earlier_swing))
-        straight = torch.exp(-dot(long.gyro, long.gyro) / (5 * DEGREE) ** 2)
-        quiet = long.valid**3 * straight / (300 * (unrest + (0.04 * DEGREE) ** 2))
-        gain = (short.speed - earlier.speed) * short.has_speed * earlier.has_speed
-        return Evidence(
-            accel=now.accel,
-            gyro=now.gyro,
-            log_energies=(torch.cat([energies[name] for name in ENERGIES], -1) + self.floors).log(),
-            quiet=settled * quiet,
-            moving=settled * (swing.yaw / DEGREE**2 + 4 * swing.surge).tanh(),
-            swing=settled * across(short.accel - long.accel, up),
-            yaw_swing=settled * dot(short.gyro - long.gyro, up),
-            pull=settled * across(earlier.accel - long.accel, up) * gain.clamp(-10, 10),
-            speed=now.speed,
-            has_speed=now.has_speed,
-            valid=sampled * undisturbed,
-            undisturbed=undisturbed,
-            keep=torch.where(short.valid > 0.01, KEEP, KEEP_IN_GAP).to(up.dtype),
-        )
+        return ((torch.cat([energies[name] for name in ENERGIES], -1) + self.floors).log() - self.usual) / 4
 
 
-def _is_turned(briefly: Squares, shortly: Squares, fast_gyro: Tensor) -> Tensor:
-    """A car tilts slowly. Turns seem to tilt it, as they bend gravity, and so does vibration that aliases."""
-
-    def tilts(rate: Squares, limit: float) -> Tensor:
-        return rate.tilt.sqrt() - 0.45 * rate.yaw.sqrt() - 0.5 * fast_gyro.sqrt() > limit
-
-    spins = torch.maximum(briefly.yaw, shortly.yaw).sqrt() > 130 * DEGREE
-    return tilts(briefly, 30 * DEGREE) | tilts(shortly, 11 * DEGREE) | spins
+def road_vibration(energies: Tensor) -> Tensor:
+    """(..., 1): the mean of the two `energies` that follow the road, and not the driver."""
+    named = dict(zip(ENERGIES, energies.split(1, -1), strict=True))
+    return (named["heave_change"] + named["tilt_change"]) / 2
 
 
-def _is_tipped(force: Squares) -> Tensor:
-    """Braking adds to gravity; a device that was turned, even in a gap, only swings it."""
-    swung = (force.surge.sqrt() > 0.58 * GRAVITY) & (force.heave.sqrt() < 0.8 * GRAVITY)
-    return swung & ((force.heave + force.surge).sqrt() < 1.07 * GRAVITY)
+def weigh(windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
+    now, long = windows.now, windows.long
+    sampled = now.valid > 0.6
+    # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
+    slow = (motions.drift, motions.last_drift, motions.swing, motions.earlier_swing)
+    unrest = sum(motion.yaw + motion.tilt + 2e-4 * motion.surge for motion in slow)
+    steady = torch.exp(dot(long.gyro, long.gyro) / -(CORNERING_RATE**2))
+    sensor, speed = stuck_sensor(windows, motions), stale_speed(windows, motions)
+    return Evidence(
+        accel=now.accel,
+        gyro=now.gyro,
+        energies=energies,
+        speed=now.speed,
+        has_speed=now.has_speed,
+        sampled=sampled.to(energies.dtype),
+        dropout=(~sampled & (now.valid + now.dropout > 0.6)).to(energies.dtype),
+        straight=1 / (1 + (dot(now.gyro, motions.up) ** 2 + motions.shortly.yaw) ** 2 / (2 * CORNERING_RATE**2) ** 2)
+        + 0.003,
+        quiet=long.valid**3 * steady / (300 * (unrest + (0.04 * DEGREE) ** 2)),
+        moving=(motions.swing.yaw / DEGREE**2 + 4 * motions.swing.surge).tanh(),
+        wobble_lift=motions.wobble.lift,
+        wobble_push=motions.wobble.push,
+        wobble_turn=motions.wobble.turn,
+        wobble_lean=motions.wobble.lean,
+        sensor_frozen=sensor.frozen,
+        against_sensor=sensor.against,
+        speed_frozen=speed.frozen,
+        against_speed=speed.against,
+    )

@@ -1,5 +1,6 @@
 """What the last few seconds of a sensor look like, in its own axes."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from imunet.nn.memory import Memory
 
 LONG_STEPS = 40  # 8 s
 SHORT_STEPS = 8  # 1.6 s
+GAP_WEIGHT = 1e-3  # of a frame in a gap, so that it counts only where there is nothing else
 # Each window is the mean from `near` up to `far` steps back.
 SPANS = {
     "now": (0, 1),
@@ -18,6 +20,8 @@ SPANS = {
     "brief": (0, 3),
     "short": (0, SHORT_STEPS),
     "earlier": (SHORT_STEPS, 2 * SHORT_STEPS),
+    "earliest": (2 * SHORT_STEPS, 3 * SHORT_STEPS),
+    "oldest": (3 * SHORT_STEPS, LONG_STEPS),
     "long": (0, LONG_STEPS),
 }
 
@@ -29,6 +33,7 @@ class Window(NamedTuple):
     speed: Tensor  # m/s; 0 where there is none
     has_speed: Tensor  # 0 or 1
     valid: Tensor  # the share that is not a gap
+    dropout: Tensor  # the share that is a short gap
 
     @property
     def accel(self) -> Tensor:
@@ -48,46 +53,66 @@ class Windows(NamedTuple):
     brief: Window
     short: Window
     earlier: Window
+    earliest: Window
+    oldest: Window
     long: Window
     fast_accel: Tensor
     fast_gyro: Tensor
 
 
+class TrailingMeans(nn.Module):
+    """Means over `spans`, each from so many steps back up to so many, of at most `LONG_STEPS`."""
+
+    kernels: Tensor
+
+    def __init__(self, spans: Iterable[tuple[int, int]]) -> None:
+        super().__init__()
+        age = torch.arange(LONG_STEPS).flip(0)
+        kernels = torch.stack([((age >= near) & (age < far)) / (far - near) for near, far in spans])
+        self.register_buffer("kernels", kernels[:, None], persistent=False)
+
+    def forward(self, weighted: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Weighted and plain means (batch, time, spans, C) of `weighted` (batch, time, C + 1).
+
+        Its last channel is the weight, and the others come multiplied by that.
+        A window that the stream has not reached reads as the present.
+        """
+        history = memory.extend("steps", weighted.mT.flatten(0, 1)[:, None], LONG_STEPS - 1, dim=2)
+        sums = nn.functional.conv1d(history, self.kernels).unflatten(0, (weighted.shape[0], -1)).permute(0, 3, 2, 1)
+        values, weights = (sums + 1e-6 * weighted[:, :, None]).split(weighted.shape[-1] - 1, -1)
+        return values / weights, sums[..., :-1]
+
+
 class WindowMeans(nn.Module):
     """Lowers 50 Hz frames to 5 Hz steps, and takes their trailing means. Step k is centred on k × 0.2 s."""
 
-    mixing: Tensor
-    kernels: Tensor
+    taper: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         taper = torch.sin(torch.pi * (torch.arange(2 * FRAMES_PER_STEP) + 0.5) / (2 * FRAMES_PER_STEP)) ** 2
-        # From a step's frames to the taper's two halves, and to each frame's deviation from their mean.
-        mixing = torch.cat([(taper / taper.sum()).reshape(2, -1), torch.eye(FRAMES_PER_STEP) - 1 / FRAMES_PER_STEP])
-        age = torch.arange(LONG_STEPS).flip(0)
-        kernels = torch.stack([((age >= near) & (age < far)) / (far - near) for near, far in SPANS.values()])
-        self.register_buffer("mixing", mixing.T.contiguous(), persistent=False)
-        self.register_buffer("kernels", kernels[:, None], persistent=False)
+        self.register_buffer("taper", (taper / taper.sum()).reshape(2, -1), persistent=False)  # over two steps
+        self.trailing = TrailingMeans(SPANS.values())
 
     def forward(self, frames: Tensor, memory: Memory) -> Windows:
-        """`frames` is (batch, time, 10, 9), from `Framer`."""
-        batch = frames.shape[0]
-        # The channel of ones gives the share of each window that the stream has reached yet.
-        mixed = nn.functional.pad(frames, (0, 1), value=1).mT.contiguous() @ self.mixing
-        rising, falling, deviation = mixed.split([1, 1, FRAMES_PER_STEP], 3)
-        variance = Channels.of((deviation * deviation).mean(3)[..., :-1])
+        """`frames` is (batch, time, 10, `CHANNELS`), from `Framer`."""
+        channels = Channels.of(frames)
+        weight = channels.valid + GAP_WEIGHT
+        inertial = torch.cat([channels.accel, channels.gyro], -1)
+        flags = channels.speed, channels.has_speed, channels.valid, channels.dropout
+        rising, falling = (self.taper @ torch.cat([inertial * weight, *flags, weight], -1)).unbind(2)
+        means, plain = self.trailing(memory.delay("rising", rising, 1) + falling, memory)
 
-        steps = memory.delay("rising", rising, 1) + falling
-        history = memory.extend("steps", steps.permute(0, 2, 3, 1).flatten(0, 1), LONG_STEPS - 1, dim=2)
-        sums = nn.functional.conv1d(history, self.kernels).unflatten(0, (batch, -1)).permute(0, 3, 2, 1)
-        # A window that the stream has not reached reads as the present.
-        nudged, reached = (sums + 1e-6 * steps.mT).split(frames.shape[-1], -1)
-        flags = Channels.of(sums[..., :-1])
-        means = (
-            nudged[..., :6] / reached,
-            flags.speed / flags.has_speed.clamp(min=1e-4),
-            (flags.has_speed > 1e-4).to(frames.dtype),
-            flags.valid,
+        shares = Channels.of(plain)
+        has_speed = (shares.has_speed > 1e-4).to(frames.dtype)
+        columns = (
+            means[..., :6],
+            shares.speed / shares.has_speed.clamp(min=1e-4),
+            has_speed,
+            shares.valid,
+            shares.dropout,
         )
-        windows = (Window(*(mean[:, :, window] for mean in means)) for window in range(len(SPANS)))
-        return Windows._make([*windows, variance.accel.sum(-1, keepdim=True), variance.gyro.sum(-1, keepdim=True)])
+        windows = (Window(*(column[:, :, window] for column in columns)) for window in range(len(SPANS)))
+        deviation = inertial - inertial.mean(2, keepdim=True)
+        fast_accel, fast_gyro = (deviation * deviation).mean(2).unflatten(-1, (2, 3)).sum(-1).split(1, -1)
+        return Windows._make([*windows, fast_accel, fast_gyro])

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from imunet.models.recognizer.model import _implied_states
+from imunet.models.recognizer.model import implied_states
 from imunet.train.data.targets import UNLABELLED
 
 ALLOWED = "allowed"  # a column (steps, lateral classes): those that fit the state label; none where it says nothing
@@ -17,7 +17,7 @@ ALLOWED = "allowed"  # a column (steps, lateral classes): those that fit the sta
 def allowed_laterals(labelled: np.ndarray, classes: Mapping[str, Sequence[str]]) -> np.ndarray:
     """The `ALLOWED` column, from the user's own `labelled` classes (steps, heads). A lateral label says it all."""
     state, lateral = (labelled[:, list(classes).index(track)] for track in ("state", "lateral"))
-    fits = _implied_states(torch.zeros(1)).T.bool().numpy()
+    fits = implied_states(torch.zeros(1)).T.bool().numpy()
     return fits[state] & ((state != UNLABELLED) & (lateral == UNLABELLED))[:, None]
 
 

@@ -9,7 +9,7 @@ import yaml
 from imunet import registry
 from imunet.errors import InputError
 from imunet.models.recognizer.settings import about
-from imunet.nn.motion_parts import MotionEstimator
+from imunet.nn.motion import MotionEstimator
 from imunet.nn.scorers import Scorer
 
 _BASES: dict[str, type] = {"scorer": Scorer, "motion": MotionEstimator}

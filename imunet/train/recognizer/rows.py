@@ -12,7 +12,7 @@ from imunet.models.feed import Clock, log_chunks
 from imunet.models.recognizer.model import Recognizer
 from imunet.models.recognizer.settings import MANOEUVRE_PHASES, MODES
 from imunet.models.stepwise import tail_seconds
-from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.runs import runs

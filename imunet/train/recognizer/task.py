@@ -12,7 +12,7 @@ from imunet.models.base import Model
 from imunet.models.recognizer.chain import Chain
 from imunet.models.recognizer.model import Recognizer
 from imunet.models.recognizer.settings import MODES, about, resolve
-from imunet.nn.frontend.alignment import SIGNALS
+from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.nn.signals import Signals
@@ -29,8 +29,9 @@ from imunet.train.recognizer.rows import GUESSED, THROUGH, RowMaker
 from imunet.train.task import Batch, Task
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
-PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.02
+PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.25
 CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
+USUAL_SPEED_SD, LEAST_SPEED_SD = 3.0, 0.15  # m/s
 MIN_CROP_SECONDS = 20
 MIN_JUDGED_SECONDS = 5  # of a crop, after the look-ahead has passed
 
@@ -44,6 +45,16 @@ def _surprise(probs: Tensor, targets: Tensor) -> Tensor:
     """Negative log probability, summed over the labelled steps."""
     chosen = probs.gather(-1, targets.clamp(min=0)[..., None])[..., 0]
     return -((chosen + 1e-6).log() * (targets >= 0)).sum()
+
+
+def speed_loss(signals: Signals, speed: Tensor) -> Tensor:
+    """The mean surprise, by a Laplace law, at the true `speed` (batch, time), which is NaN where there is none."""
+    scored = speed.isfinite() & (signals["valid"] > 0.5)
+    error = torch.where(scored, signals["velocity"].abs() - speed, 0).abs()
+    spread = signals["velocity_sd"] if "velocity_sd" in signals.names else torch.full_like(error, USUAL_SPEED_SD)
+    spread = spread + LEAST_SPEED_SD
+    # Surprise alone would care little for the large errors, which are the ones that users see.
+    return ((2**0.5 * error / spread + spread.log() + error / USUAL_SPEED_SD) * scored).mean()
 
 
 def _heads(model: Model | None) -> Heads:
@@ -261,7 +272,5 @@ class RecognizerTask(Task):
                 sums.append(-((chance + 1e-6).log() * allowed.any(-1)).sum())
                 counts.append(allowed.any(-1).sum())
             speed = _late(batch["speed"], chain.reach.still, float("nan"))
-            velocity, known = signals.pick(("velocity", "known")).unbind(1)
-            error = torch.where(speed.isfinite() & (known > 0.5), velocity - speed, 0)
-            speed_terms.append(SPEED_WEIGHT * nn.functional.smooth_l1_loss(error, torch.zeros_like(error)))
+            speed_terms.append(SPEED_WEIGHT * speed_loss(signals, speed))
         return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + torch.stack(speed_terms).sum()

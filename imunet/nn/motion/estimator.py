@@ -7,9 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from imunet.nn.memory import Memory
-from imunet.nn.motion import MOTION, MotionFilter
 from imunet.nn.signals import Signals
-from imunet.registry import register
 
 # Speed in m/s, and forward and left acceleration in m/s²: results and the loss read these, whatever the heads do.
 REQUIRED_OUTPUTS = ("velocity", "pedal", "sideways")
@@ -28,16 +26,3 @@ class MotionEstimator(nn.Module, ABC):
 
     def fit(self, batches: Sequence[Signals]) -> None:
         """The classic fit, if there is one."""
-
-
-@register("kalman")
-class KalmanMotion(MotionFilter, MotionEstimator):
-    """`MotionFilter`, as a part. Unless `enabled`, the readings pass through unfiltered."""
-
-    outputs = MOTION
-
-    def forward(self, signals: Signals, memory: Memory) -> Tensor:  # type: ignore[override]
-        return super().forward(signals.rows, signals.names, memory)
-
-    def fit(self, batches: Sequence[Signals]) -> None:  # type: ignore[override]
-        super().fit([(signals.rows, signals.names) for signals in batches])

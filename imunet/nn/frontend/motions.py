@@ -1,0 +1,76 @@
+"""How the device has just moved, along gravity and across it. None of this needs a mount."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from imunet.nn.frontend.windows import Windows
+from imunet.nn.vectors import length, unit
+
+
+class Motion(NamedTuple):
+    """An acceleration and a rate, split by gravity. Shapes are (batch, time, 1) unless said otherwise."""
+
+    lift: Tensor  # m/s², upward
+    push: Tensor  # (batch, time, 3) m/s², level
+    turn: Tensor  # rad/s, to the left
+    lean: Tensor  # (batch, time, 3) rad/s, about a level axis
+    # The squares of those four.
+    heave: Tensor
+    surge: Tensor
+    yaw: Tensor
+    tilt: Tensor
+
+
+class Motions(NamedTuple):
+    """`up` (batch, time, 3) is that of the last 8 s. The others are differences between windows."""
+
+    up: Tensor
+    change: Motion  # from one step to the next
+    last_change: Motion
+    drift: Motion  # of a step from the last 1.6 s
+    last_drift: Motion
+    wobble: Motion  # of 0.6 s from the last 3.2 s: lane keeping, and the road's undulations
+    swing: Motion  # of 1.6 s from the last 8 s: manoeuvres
+    earlier_swing: Motion
+    shift: Motion  # of 1.6 s from the 1.6 s before
+    earlier_shift: Motion
+    earliest_shift: Motion
+    shortly: Motion  # the last 1.6 s themselves
+
+    @classmethod
+    def of(cls, windows: Windows) -> "Motions":
+        now, before, two_before, brief, short, earlier, earliest, oldest, long = (
+            window.inertial
+            for window in windows[:-2]  # type: ignore[attr-defined]
+        )
+        contrasts = {
+            "change": now - before,
+            "last_change": before - two_before,
+            "drift": now - short,
+            "last_drift": before - short,
+            "wobble": brief - (short + earlier) / 2,
+            "swing": short - long,
+            "earlier_swing": earlier - long,
+            "shift": short - earlier,
+            "earlier_shift": earlier - earliest,
+            "earliest_shift": earliest - oldest,
+            "shortly": short,
+        }
+        up = unit(windows.long.accel)
+        return cls(up, **dict(zip(contrasts, _split(up, list(contrasts.values())), strict=True)))
+
+
+def _split(up: Tensor, inertial: list[Tensor]) -> list[Motion]:
+    """All of `inertial` (batch, time, 6) in one pass."""
+    vectors = torch.cat(inertial, -1).unflatten(-1, (-1, 3))  # acceleration and rate take turns
+    along = vectors @ up[..., None]
+    level = vectors - along * up[..., None, :]
+    sizes = torch.cat([along, length(level)], -1).flatten(2)
+    alongs, levels = iter(along.flatten(2).split(1, -1)), iter(level.flatten(2).split(3, -1))
+    squares = iter((sizes * sizes).split(1, -1))
+    return [
+        Motion(next(alongs), next(levels), next(alongs), next(levels), *(next(squares) for _ in range(4)))
+        for _ in inertial
+    ]

@@ -1,0 +1,70 @@
+"""Which steps can be judged, and what they may teach."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from imunet.nn.frontend.evidence import Evidence
+from imunet.nn.frontend.faults import STALE_STEPS_LIVE, STALE_STEPS_OFFLINE, STUCK_STEPS, Suspicion
+from imunet.nn.frontend.framing import STEP_SECONDS
+from imunet.nn.frontend.sums import fading_sums
+from imunet.nn.frontend.windows import LONG_STEPS
+from imunet.nn.memory import Memory
+from imunet.nn.vectors import length
+from imunet.vocabulary import DEGREE, REASONS
+
+GAP, HANDLED, NO_VEHICLE, SENSOR = (
+    float(1 + REASONS.index(name)) for name in ("gap", "handled", "no_vehicle", "sensor")
+)
+LEAD_STEPS = 3  # offline: a hand is on the device before that is plain
+# What a device that was handled must have turned by, from before to after, for up and for forward to be forgotten.
+UP_ANGLE, FORWARD_ANGLE = 8 * DEGREE, 28 * DEGREE
+WAVING_ANGLE = 200 * DEGREE  # and to and fro, since large turns do not add up as vectors
+KEEP_BEFORE_HANDLING = 0.7  # the first steps of a turn by hand pass unnoticed
+KEEP_IN_GAP = 0.7  # a device can be turned in a long gap
+
+
+class Trust(NamedTuple):
+    """All are (batch, time, 1)."""
+
+    reason: Tensor  # 0 where the state can be judged, and otherwise 1 + an index into `REASONS`
+    valid: Tensor  # 1 where events can be judged, which includes dropouts
+    teaches: Tensor  # 1 where the step itself is sound
+    settled: Tensor  # 1 where the 8 s behind it are sound too
+    keeps_up: Tensor  # how far what was known of up still holds after this step
+    keeps_forward: Tensor
+    same_ride: Tensor  # how far the device is in the same vehicle
+    has_speed: Tensor  # 1 where the log's speed is there and alive
+
+
+def judge(evidence: Evidence, situation: Tensor, causal: bool, memory: Memory) -> Trust:
+    """`situation` (batch, time, 3) holds the chances of riding, handled and no vehicle."""
+    riding, handled, no_vehicle = situation.split(1, -1)
+    present = evidence.sampled + evidence.dropout
+    away = (riding < 0.5).to(riding.dtype) * present
+    if not causal:
+        away = nn.functional.max_pool1d(nn.functional.pad(away.mT, (0, LEAD_STEPS)), LEAD_STEPS + 1, 1).mT
+    stuck = Suspicion(evidence.sensor_frozen, evidence.against_sensor).proven(STUCK_STEPS, causal, memory / "stuck")
+    stale_steps = STALE_STEPS_LIVE if causal else STALE_STEPS_OFFLINE
+    stale = Suspicion(evidence.speed_frozen, evidence.against_speed).proven(stale_steps, causal, memory / "stale")
+
+    on_foot = no_vehicle > handled
+    reason = torch.where(stuck, SENSOR, away * torch.where(on_foot, NO_VEHICLE, HANDLED))
+    sound = (reason == 0).to(riding.dtype)
+    teaches = sound * evidence.sampled
+    in_gap = KEEP_IN_GAP + (1 - KEEP_IN_GAP) * present
+    turns = evidence.gyro * STEP_SECONDS
+    net = fading_sums({"turn": turns}, KEEP_BEFORE_HANDLING + (1 - KEEP_BEFORE_HANDLING) * away, True, memory / "turn")
+    put_back = memory.delay("turned", away * length(net["turn"]), 1) * (1 - away)
+    unwaved = in_gap * torch.exp(away * length(turns) / -WAVING_ANGLE)
+    return Trust(
+        reason=torch.where(sound > evidence.sampled, GAP, reason),
+        valid=sound * present,
+        teaches=teaches,
+        settled=teaches * (1 - memory.highest("unsound", 1 - sound, LONG_STEPS)),
+        keeps_up=unwaved * torch.exp(-((put_back / UP_ANGLE) ** 2)),
+        keeps_forward=unwaved * torch.exp(-((put_back / FORWARD_ANGLE) ** 4)),
+        same_ride=in_gap * (1 - 0.1 * away * no_vehicle),
+        has_speed=torch.where(stale, 0, evidence.has_speed),
+    )
