@@ -68,18 +68,29 @@ def is_odometer(name: str, column: pa.Array) -> bool:
 
 def group_rows(columns: Sequence[pa.Array]) -> tuple[np.ndarray, list[Key]]:
     """For N rows of key columns: the place (N,) of each row's key in a list of the keys that occur, and that list."""
-    places = np.zeros(len(columns[0]), np.int64)
+    places = np.zeros(len(columns[0]), np.intp)
     keys: list[Key] = [()]
     for column in columns:
         coded = column.dictionary_encode()
         numbers: dict[Value, int] = {}
         cells = [*coded.dictionary.to_pylist(), None]
         renumbered = np.array([numbers.setdefault(_value(cell), len(numbers)) for cell in cells])
-        indices = coded.indices.cast(pa.int32()).fill_null(len(cells) - 1).to_numpy()
-        pairs = pa.array(places * len(numbers) + renumbered[indices]).dictionary_encode()
-        places, values = pairs.indices.to_numpy().astype(np.int64), list(numbers)
-        keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs.dictionary.to_pylist()]
+        indices = coded.indices.cast(pa.int32()).fill_null(len(cells) - 1) if coded.null_count else coded.indices
+        places *= len(numbers)
+        places += renumbered.take(indices.to_numpy())
+        keys_so_far, values = keys, list(numbers)
+        used, places = _ranks(places, len(keys) * len(values))
+        keys = [(*keys_so_far[pair // len(values)], values[pair % len(values)]) for pair in used.tolist()]
     return places, keys
+
+
+def _ranks(numbers: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct `numbers`, all below `bound`, and each one's place among them. Counting is faster than sorting."""
+    if bound > len(numbers):
+        return np.unique(numbers, return_inverse=True)
+    is_used = np.bincount(numbers, minlength=bound) > 0
+    used = np.flatnonzero(is_used)
+    return used, numbers if is_used[: len(used)].all() else (is_used.cumsum() - 1).take(numbers)
 
 
 def _value(cell: Any) -> Value:
