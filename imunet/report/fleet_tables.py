@@ -155,7 +155,7 @@ def device_rows(rows: Sequence[Row]) -> list[Row]:
     """The `totals` of each device or vehicle, or else of each value of the first key that does not name trips."""
     groups = defaultdict(list)
     for row in rows:
-        others = (value for name, value in row["keys"].items() if kind_of(name) != "trip")
+        others = (value for name, value in row["keys"].items() if kind_of(name) != "trip" and name != "day")
         device = first_of(row["keys"], "device", "vehicle")
         if (device := next(others, None) if device is None else device) is not None:
             groups[str(device), row.get("score_group", 1)].append(row)

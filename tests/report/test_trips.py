@@ -15,6 +15,8 @@ from imunet.io import ReadOptions
 from imunet.io.trips import holding, split_trips, tables
 from imunet.recognition import TRIP_EVENTS_DDL, TRIP_EVENTS_SCHEMA, recognize_trips, trip_events
 from imunet.simulate import Scenario, simulate_drive
+from imunet.train.data.module import DriveData
+from imunet.train.predicting import Prediction
 
 KEYS = [("van/1", 1), ("van/1", 2), ("car", 1), ("bus", 7)]
 
@@ -126,6 +128,41 @@ def test_one_device_stays_a_plain_log_and_a_trip_meter_splits_nothing(quick, log
     pyarrow.csv.write_csv(table, quick.folder / "drive.csv")
     [outcome] = quick.run("drive.csv")
     assert (outcome.stored.folder.name, outcome.result.summary["keys"]) == ("drive", {"device_id": "van/1"})
+
+
+@pytest.mark.parametrize("stamps", ["seconds", "milliseconds", "dates", "text"])
+def test_months_of_a_device_are_cut_into_days_at_their_gaps(quick, stamps, monkeypatch):
+    monkeypatch.setattr(tables, "BATCH_ROWS", 500)
+    midnight = 1_714_521_600  # 1 May 2024
+    starts = [3600, 7200, 86_400 - 6, 86_400 + 7200 - 1, 40 * 86_400 + 60]
+    logs = {("a", seed): pa.table(quick.columns(seed, start=midnight + start)) for seed, start in enumerate(starts)}
+    table = interleaved(logs | {("b", 0): logs["a", 0]}).drop_columns("trip")
+    time = np.rint(1000 * table["time"].to_numpy()).astype("M8[ms]")
+    kinds = {"seconds": table["time"], "milliseconds": time.astype(np.int64), "dates": time, "text": time.astype(str)}
+    table = table.set_column(1, "time", [kinds[stamps]])
+    assert {trip.name("all"): len(trip.log) for trip in split_trips(table)} == {
+        "all-a-2024-05-01": 360,
+        "all-a-2024-05-02": 120,
+        "all-a-2024-06-10": 120,
+        "all-b-2024-05-01": 120,
+    }
+    assert [trip.name("all") for trip in split_trips(table[:-120])] == ["all-b", "all-a"]
+
+
+def test_rows_with_no_device_are_not_blended_into_the_one_that_has_a_name(logs):
+    table = interleaved({("a", 1): logs["car", 1], ("", 1): logs["van/1", 1]})
+    assert {trip.name("all"): len(trip.log) for trip in split_trips(table)} == {"all-a-1": 120, "all-blank-1": 120}
+
+
+def test_predict_takes_tables_and_partitioned_folders(quick, logs):
+    parquet.write_table(interleaved(logs), quick.folder / "one.parquet")
+    parquet.write_to_dataset(interleaved(logs, ("unit", "trip")), quick.folder / "many", ["unit"])
+    quick.log("plain.csv", 9)
+    data, prediction = DriveData(predict_logs=str(quick.folder)), Prediction(quick.out)
+    prediction.check(data)
+    prediction.step(list(map(str, data.to_predict)), quick.model, data)
+    prediction.finish(data, is_rank_zero=True)
+    assert (len(quick.folders()), prediction.failures) == (9, [])
 
 
 def test_sensor_picks_one_devices_trips(quick, logs):

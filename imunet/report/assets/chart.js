@@ -71,7 +71,7 @@ class Chart {
     this.drawTimes(pen, height - AXIS);
     this.legendsAt(pen, null);
     for (const [, left, wide] of this.placed(this.view.selected ? [this.view.selected] : [])) {
-      for (const edge of [left, left + wide]) box(pen, `${INK}88`, edge - 0.5, this.top, 1, height - this.top - AXIS);
+      for (const edge of [left, left + wide]) this.ruleAt(pen, `${INK}88`, edge);
     }
     const { start, end } = this.view;
     Object.assign(this.canvas.dataset, { start, end, ranges: JSON.stringify(Object.fromEntries(ranges)) });
@@ -140,7 +140,7 @@ class Chart {
   legendsAt(pen, time) {
     return this.trip.panels.map((panel, row) => {
       const y = this.top + row * this.pitch + this.title - 9;
-      const room = panel.ends ? 84 : 42; // for each value
+      const room = panel.ends ? 90 : 42; // for each value
       const texts = panel.lines.map((line) => (time === null ? "" : valueAt(panel, line, time)));
       let right = this.width;
       panel.lines.toReversed().forEach(({ name }, index) => {
@@ -155,9 +155,17 @@ class Chart {
     });
   }
 
-  drawCursor(pen, width, height) {
+  /** An upright line through every panel, and clear of their titles. */
+  ruleAt(pen, colour, x) {
+    this.trip.panels.forEach((_, row) => {
+      box(pen, colour, x - 0.5, this.top + row * this.pitch + this.title, 1, this.pitch - this.title);
+    });
+  }
+
+  drawCursor(pen) {
     if (this.view.cursor < this.view.start || this.view.cursor > this.view.end) return;
-    box(pen, INK, this.x(this.view.cursor) - 0.5, 0, 1, height - AXIS);
+    box(pen, INK, this.x(this.view.cursor) - 0.5, 0, 1, this.top);
+    this.ruleAt(pen, INK, this.x(this.view.cursor));
     const values = JSON.stringify(Object.fromEntries(this.legendsAt(pen, this.view.cursor)));
     Object.assign(this.canvas.dataset, { cursor: this.view.cursor, values });
   }

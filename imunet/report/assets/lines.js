@@ -64,5 +64,6 @@ function valueAt(panel, line, time) {
   const until = panel.ends ? panel.ends[index] + panel.runSeconds / 2 : panel.time.at(-1);
   if (!(time <= until) || !Number.isFinite(line.values[index])) return "";
   const decimals = DECIMALS[panel.unit];
-  return [line.values, ...(line.highs ? [line.highs] : [])].map((values) => figure(values[index], decimals)).join(" to ");
+  const ends = [line.values, line.highs ?? line.values].map((values) => figure(values[index], decimals));
+  return [...new Set(ends)].join(" to ");
 }
