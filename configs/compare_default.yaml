@@ -7,19 +7,20 @@ experiments:
     models:
       shipped: {}
       shipped, live: {causal: true}
-      states paper: {config: configs/states_paper.yaml}
-      states paper, live: {config: configs/states_paper.yaml, causal: true, against: "shipped, live"}
-      states paper, classic: {config: configs/states_paper.yaml, changes: {trainer.max_epochs: 0}}
-      events paper: {config: configs/events_paper.yaml}
-      gradient boosting: {classifier: gradient_boosting, rows: 60000}
-      no fine-tuning: {config: configs/default.yaml, changes: {trainer.max_epochs: 0, data.held_out_hours: 0.5}}
-  # Each gets the same short training.
-  ablations:
-    data: {train_hours: 24, test_hours: 8}
+      states paper: {config: configs/states_paper.yaml, changes: &brief_check {data.held_out_hours: 0.5}}
+      states paper, live: {config: configs/states_paper.yaml, changes: *brief_check, causal: true, against: "shipped, live"}
+      events paper: {config: configs/events_paper.yaml, changes: *brief_check}
+  # Boosting takes the SVMs' place in the model that it is set against: the same rows, and an HMM after it too.
+  same_hours:
+    data: {train_hours: 6, test_hours: 8}
     models:
-      whole model:
+      SVM, tuned: &tuned
         config: configs/default.yaml
-        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 250, data.held_out_hours: 0.5}
-      no Kalman filter: {config: configs/default.yaml, changes: {<<: *short, model.kalman: false}}
-      no HMM: {config: configs/default.yaml, changes: {<<: *short, model.hmm: false}}
-      no fine-tuning: {config: configs/default.yaml, changes: {<<: *short, trainer.max_epochs: 0}}
+        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 70, data.held_out_hours: 0.5}
+      boosting, all rows: {<<: *tuned, classifier: gradient_boosting}
+      SVM, classic fit: &classic
+        config: configs/default.yaml
+        changes: {trainer.max_epochs: 0, data.held_out_hours: 0.1}
+      boosting, classic rows: {<<: *classic, classifier: gradient_boosting, rows: classic, against: "SVM, classic fit"}
+      no Kalman filter: {<<: *tuned, changes: {<<: *short, model.kalman: false}}
+      no HMM: {<<: *tuned, changes: {<<: *short, model.hmm: false}}

@@ -14,11 +14,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from imunet.compare.report import Report
 from imunet.errors import InputError
+from imunet.train.config_files import read_yaml
 
 # Each is a function of a `Report`, called `report`, and of its own settings.
 KINDS = {
@@ -33,17 +33,6 @@ class Experiment(NamedTuple):
     function: Callable[..., None]
     settings: dict[str, Any]
     needs: str | None
-
-
-def read_yaml(path: str | Path) -> dict[str, Any]:
-    """The mapping in a YAML file."""
-    try:
-        content = yaml.safe_load(Path(path).read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: a config is a mapping of settings")
-    return content
 
 
 def read_experiments(path: str | Path) -> dict[str, Experiment]:

@@ -1,7 +1,7 @@
 """The labelled drives of an experiment."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +10,11 @@ import numpy as np
 
 from imunet.compare.folds import Fold, group_folds
 from imunet.errors import InputError
+from imunet.io.decoding import decode_text
 from imunet.io.find import log_name
 from imunet.train.data.examples import DriveSource, LabelledLog, labelled_logs
 from imunet.train.data.simulated import simulated_drives
-from imunet.vocabulary import check_mount
+from imunet.vocabulary import TRACKS, check_mount
 
 # `DriveData` makes its three splits from the streams 0 to 2, so no model from `imunet fit` has met these cars.
 TRAIN_STREAM, TEST_STREAM = 3, 4
@@ -40,7 +41,7 @@ class Drives:
         folds: how many, for logs.
         train_hours: simulated driving to train on. With logs, it is added to every fold's training.
         test_hours: simulated driving to test on, with other cars and drivers, where there are no logs.
-        scenario: what to simulate.
+        scenario: what to simulate: one scenario, or the share of each.
         seed: for the simulation and the folds.
     """
 
@@ -52,8 +53,14 @@ class Drives:
     folds: int = 5
     train_hours: float = 0.0
     test_hours: float = 0.0
-    scenario: str = "mixed"
+    scenario: str | dict[str, float] = "mixed"
     seed: int = 0
+
+    def refuse(self, names: Iterable[str], where: str) -> None:
+        """Fail if any of these settings was given, since it would be ignored."""
+        for name in names:
+            if getattr(self, name) != getattr(Drives, name):
+                raise InputError(f"data.{name} does nothing {where}")
 
     def labelled(self) -> tuple[list[LabelledLog], list[str]]:
         """The logs with their mounts, and each one's group."""
@@ -76,6 +83,14 @@ class Drives:
     def pool(self) -> Pool:
         if bool(self.logs) == (self.test_hours > 0):
             raise InputError("set either data.logs or data.test_hours, to have something to test on")
+        if min(self.train_hours, self.test_hours, self.seed) < 0:
+            raise InputError("data.train_hours, data.test_hours and data.seed must be 0 or more")
+        if not self.logs:
+            self.refuse(
+                ["mount", "index", "group"] + ["track"] * (self.track not in ("state", *TRACKS)), "without logs"
+            )
+        elif not self.train_hours:
+            self.refuse(["scenario"], "where nothing is simulated")
         train = simulated_drives(self.train_hours, (self.seed, TRAIN_STREAM), self.scenario)
         tested: Sequence[DriveSource]
         if self.logs:
@@ -90,7 +105,7 @@ class Drives:
 
 
 def _index_rows(index: Path, logs: Sequence[LabelledLog], group: str | None) -> list[dict[str, str]]:
-    lines = csv.DictReader(index.read_text("utf-8-sig", "replace").splitlines(), restval="")
+    lines = csv.DictReader(decode_text(index.read_bytes()).splitlines(), restval="")
     rows = [{name.strip().lower(): cell.strip() for name, cell in line.items() if name} for line in lines]
     for column in filter(None, ("drive", group)):
         if not rows or column.lower() not in rows[0]:

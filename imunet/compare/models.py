@@ -1,156 +1,142 @@
 """Any list of models, scored on the same whole recordings."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from imunet.compare import scoring
-from imunet.compare.baseline import with_classifier
-from imunet.compare.classifiers import make_classifier
-from imunet.compare.drives import Drives
-from imunet.compare.fitting import Training
+from imunet.compare.contestant import Contestant, Workshop
+from imunet.compare.drives import Drives, Pool
+from imunet.compare.entries import Entry, about, expand
 from imunet.compare.report import Report
-from imunet.compare.scoring import Tally
-from imunet.compare.tables import report_confusion, report_figures
+from imunet.compare.standings import RANKED_FIGURES, Standings
+from imunet.compare.tables import report_classes, report_confusion, report_figures, report_ratios, report_seeds
+from imunet.compare.verdict import report_verdict
 from imunet.errors import InputError
 from imunet.models.base import Finder
-from imunet.recognition import load_model
-from imunet.scoring.metrics import ratio
-from imunet.train.data.examples import DriveSource
-from imunet.train.task import SHIPPED
+from imunet.scoring.tallies import Tally, tally, total
+from imunet.train.data.examples import Example
 from imunet.vocabulary import aggressive_limits
+
+MAIN_FIGURES = ("state error", "event F1")
 
 
 @dataclass
-class Entry:
-    """One model in a comparison.
+class _Run:
+    """One model at one seed, over all the folds."""
+
+    contestant: Contestant
+    title: str
+    file_name: str
+    tallies: dict[str, list[Tally]] = field(default_factory=lambda: defaultdict(list))  # by group
+    fit_seconds: float = 0.0  # of processor time
+    find_seconds: float = 0.0
+
+    def fit(self, workshop: Workshop, folder: Path, fold: int) -> Finder:
+        began = time.process_time()
+        with about(f"{self.title}, fold {fold}"):
+            finder = self.contestant.finder(workshop, folder / f"{self.file_name}_fold{fold}.safetensors")
+        self.fit_seconds += time.process_time() - began
+        return finder
+
+    def score(self, finder: Finder, example: Example, group: str) -> None:
+        recording, began = example.recording, time.process_time()
+        with about(f"{self.title}, {recording.name}"):
+            limits = aggressive_limits(finder.aggressive)
+            findings = finder.find(recording, example.mount, self.contestant.entry.causal, limits)
+        self.find_seconds += time.process_time() - began
+        self.tallies[group].append(tally(findings, example.labels, recording.time))
+
+
+def compare_models(
+    report: Report, data: Drives, models: dict[str, Entry], seeds: list[int] | None = None, by: str | None = None
+) -> None:
+    """Score each of `models`, by name, on the test drives of every fold of `data`.
 
     Args:
-        file: a `.safetensors` or `.onnx` model. With neither this nor `config`, it is the shipped model.
-        config: a config for `imunet fit`, which is trained afresh on each fold.
-        changes: to that config, named as on the command line, such as `model.kalman: false`.
-        causal: decide as a live stream would.
-        classifier: a scikit-learn classifier, trained on each fold, in place of the model's SVMs and HMMs.
-        settings: that classifier's.
-        rows: the most steps that it is fitted on, for each track.
-        against: the model whose errors are set over this one's. By default it is the first.
+        seeds: each model that is trained here is trained once with each. By default, once with its config's own.
+        by: the figure that says which model won. By default, state error and event F1 each do.
     """
-
-    file: str | None = None
-    config: str | None = None
-    changes: dict[str, Any] = field(default_factory=dict)
-    causal: bool = False
-    classifier: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    rows: int = 100_000
-    against: str | None = None
-
-
-@contextmanager
-def _about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
-
-
-class _Contestant:
-    """An entry whose files have been read, so that a mistake in any shows before the first is trained."""
-
-    def __init__(self, entry: Entry, names: Sequence[str]) -> None:
-        if (entry.file and entry.config) or (entry.changes and not entry.config):
-            raise InputError("give a `file`, or a `config` with any `changes`")
-        if entry.settings and not entry.classifier:
-            raise InputError("`settings` belong to a `classifier`")
-        if entry.against not in (None, *names):
-            raise InputError(f"no model is called {entry.against!r}; choose from {', '.join(names)}")
-        self.entry = entry
-        self.classifier = make_classifier(entry.classifier, **entry.settings) if entry.classifier else None
-        file = None if entry.file == SHIPPED else entry.file
-        self.source = Training(entry.config, entry.changes) if entry.config else load_model(file)
-
-    def finder(self, drives: Sequence[DriveSource], output: Path, cache: Path, trained: dict[str, Finder]) -> Finder:
-        """The model for a fold. Entries with the same training, such as its two modes, share it through `trained`."""
-        entry, finder = self.entry, self.source
-        if isinstance(finder, Training):
-            key = repr((entry.config, sorted(entry.changes.items())))
-            finder = trained[key] = trained.get(key) or finder.fit(drives, output, cache)
-        return with_classifier(finder, self.classifier, drives, entry.causal, entry.rows) if self.classifier else finder
-
-
-def compare_models(report: Report, data: Drives, models: dict[str, Entry]) -> None:
-    """Score each of `models`, by name, on the test drives of every fold of `data`."""
-    if not models:
-        raise InputError("list at least one model")
-    contestants = {}
-    for name, entry in models.items():
-        with _about(name):
-            contestants[name] = _Contestant(entry, list(models))
+    entries = expand(models)
+    trained = [name for name, entry in entries.items() if entry.trained]
+    _check(data, bool(trained), seeds, by)
+    runs = {name: _runs(name, place, entry, seeds) for place, (name, entry) in enumerate(entries.items(), 1)}
     pool = data.pool()
-    tallies: dict[str, dict[str, list[Tally]]] = {name: defaultdict(list) for name in models}
-    seconds: Any = Counter()
+    hours = _hold(report, pool, [run for model in runs.values() for run in model])
+
+    tallies = {name: [list(map(total, run.tallies.values())) for run in model] for name, model in runs.items()}
+    standings = Standings.of(tallies)
+    report_verdict(report, standings, [by] if by else MAIN_FIGURES, trained)
+    if by and not standings.having(by):
+        report.note(f"No model could be scored on {by}: the labels or the models lack its track.")
+    report.note(
+        f"Tested on {sum(len(fold.test) for fold in pool.folds)} {'logged' if data.logs else 'simulated'} drives, "
+        f"{hours:.2f} h in all. Brackets hold 95% intervals, by a bootstrap over {data.group or 'recordings'}."
+    )
+    if seeds and len(seeds) > 1:
+        report.note(f"A trained model's figures are means over the seeds {', '.join(map(str, seeds))}.")
+        report_seeds(report, standings, seeds)
+    report_figures(report, standings)
+    report_ratios(report, standings, {name: entry.against or next(iter(entries)) for name, entry in entries.items()})
+    _report_costs(report, runs, len(pool.folds), hours)
+    totals = {name: _mean([total(run) for run in model]) for name, model in tallies.items()}
+    report_classes(report, totals)
+    for place, (name, sums) in enumerate(totals.items(), 1):
+        report_confusion(report, f"confusion{place}", name, [sums])
+
+
+def _check(data: Drives, training: bool, seeds: Sequence[int] | None, by: str | None) -> None:
+    if by not in (None, *RANKED_FIGURES):
+        raise InputError(f"models cannot be ranked by {by!r}; choose from {'; '.join(RANKED_FIGURES)}")
+    if seeds is not None:
+        if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
+            raise InputError(f"seeds must be one or more different numbers from 0 to {2**32 - 1}, not {seeds}")
+        if not training:
+            raise InputError("`seeds` does nothing where no model has a `config` or a `classifier`")
+    if not training:
+        data.refuse(["train_hours"], "where no model has a `config` or a `classifier`")
+    if not data.logs:
+        data.refuse(["folds"], "without data.logs")
+
+
+def _runs(name: str, place: int, entry: Entry, seeds: Sequence[int] | None) -> list[_Run]:
+    with about(name):
+        if seeds and entry.trained:
+            return [_Run(Contestant(entry, s), f"{name}, seed {s}", f"model{place}_seed{s}") for s in seeds]
+        return [_Run(Contestant(entry), name, f"model{place}")]
+
+
+def _hold(report: Report, pool: Pool, runs: Sequence[_Run]) -> float:
+    """Train and score every run on each fold. Returns the hours of driving that were scored."""
+    seconds = 0.0
     report.folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=report.folder, prefix="shards") as cache:
         for number, fold in enumerate(pool.folds, 1):
-            finders, trained = {}, dict[str, Finder]()
-            for place, (name, contestant) in enumerate(contestants.items(), 1):
-                report.progress(f"Fold {number} of {len(pool.folds)}: {name}")
-                output, began = report.folder / f"model{place}_fold{number}.safetensors", time.process_time()
-                with _about(f"{name}, fold {number}"):
-                    finders[name] = contestant.finder(
-                        [pool.drives[i] for i in fold.train], output, Path(cache), trained
-                    )
-                seconds[name, "fit"] += time.process_time() - began
+            workshop, finders = Workshop([pool.drives[index] for index in fold.train], Path(cache)), []
+            for run in runs:
+                report.progress(f"Fold {number} of {len(pool.folds)}: {run.title}")
+                finders.append(run.fit(workshop, report.folder, number))
             for index in fold.test:
                 example = pool.drives[index].load()
-                recording = example.recording
-                seconds["driving"] += float(recording.time[-1])
-                for name, finder in finders.items():
-                    began = time.process_time()
-                    with _about(f"{name}, {recording.name}"):
-                        limits = aggressive_limits(finder.aggressive)
-                        findings = finder.find(recording, example.mount, models[name].causal, limits)
-                    seconds[name, "run"] += time.process_time() - began
-                    tallies[name][pool.groups[index]].append(scoring.tally(findings, example.labels, recording.time))
-
-    by_group = {name: [scoring.total(group) for group in groups.values()] for name, groups in tallies.items()}
-    hours, recordings = seconds["driving"] / 3600, sum(len(fold.test) for fold in pool.folds)
-    report.note(
-        f"Tested on {recordings} {'logged' if data.logs else 'simulated'} drives, {hours:.2f} h in all. Brackets hold "
-        f"95% intervals, by a bootstrap over {'recordings' if data.group is None else data.group}."
-    )
-    report_figures(report, by_group)
-    _report_ratios(report, by_group, models)
-    costs = [[name, round(seconds[name, "fit"] / len(pool.folds), 2), seconds[name, "run"] / hours] for name in models]
-    report.table("costs", "Processor seconds", ["model", "to train one fold", "to recognise an hour"], costs)
-    _report_classes(report, by_group)
-    for place, (name, groups) in enumerate(by_group.items(), 1):
-        report_confusion(report, f"confusion{place}", name, groups)
+                seconds += float(example.recording.time[-1])
+                for run, finder in zip(runs, finders, strict=True):
+                    run.score(finder, example, pool.groups[index])
+    return seconds / 3600
 
 
-def _report_ratios(report: Report, tallies: Mapping[str, Sequence[Tally]], models: Mapping[str, Entry]) -> None:
-    pairs = [(entry.against or next(iter(models)), name) for name, entry in models.items()]
-    ratios = {(ours, name): scoring.error_ratios(tallies[ours], tallies[name]) for ours, name in pairs if ours != name}
-    if columns := list(dict.fromkeys(column for row in ratios.values() for column in row)):
-        rows = [[*pair, *(row.get(column) for column in columns)] for pair, row in ratios.items()]
-        report.table("ratios", "Errors of one model over another's", ["errors of", "over those of", *columns], rows)
+def _mean(tallies: Sequence[Tally]) -> Tally:
+    return {key: value / len(tallies) for key, value in total(tallies).items()}
 
 
-def _report_classes(report: Report, tallies: Mapping[str, Sequence[Tally]]) -> None:
-    """Event F1 for each class: kind and severity where the labels have both."""
-    totals = {name: scoring.total(groups) for name, groups in tallies.items()}
-    for level, title in (("kind", "kind"), ("class", "kind and severity")):
-        scores: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
-        for name, sums in totals.items():
-            counts, labels = scoring.event_counts(sums, level)
-            for label, (hits, true, predicted) in zip(labels, counts.T, strict=True):
-                if true:
-                    scores[label, int(true)][name] = float(ratio(2 * hits, true + predicted))
-        if names := [name for name in totals if any(name in row for row in scores.values())]:
-            rows = [[*key, *(row.get(name) for name in names)] for key, row in scores.items()]
-            report.table(f"events_by_{level}", f"Event F1 by {title}", ["class", "events", *names], rows, names)
+def _report_costs(report: Report, runs: Mapping[str, Sequence[_Run]], folds: int, hours: float) -> None:
+    rows: list[list[str | float]] = [
+        [
+            name,
+            round(sum(run.fit_seconds for run in model) / len(model) / folds, 2),
+            sum(run.find_seconds for run in model) / len(model) / hours,
+        ]
+        for name, model in runs.items()
+    ]
+    report.table("costs", "Processor seconds", ["model", "to train one fold", "to recognise an hour"], rows)

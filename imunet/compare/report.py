@@ -10,21 +10,24 @@ from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from imunet.compare.plots import Scores, confusion_plot, score_plot
+from imunet.compare.standings import Spread
 from imunet.io.atomic import atomic_path
 from imunet.io.spreadsheet import csv_text
 from imunet.scoring.metrics import Estimate
 
-Cell = str | int | float | Estimate | None
+Cell = str | int | float | Estimate | Spread | None
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>imunet compare</title><style>
 body{font:15px system-ui;max-width:70em;margin:2em auto;padding:0 1em}table{border-collapse:collapse}
 td,th{padding:.3em .8em;border-bottom:1px solid #ddd;text-align:right}td:first-child,th:first-child{text-align:left}
+.verdict{font-size:1.2em}
 </style>"""
 
 
@@ -38,12 +41,17 @@ class Report:
             self._console.width = 200
         self._markdown: list[str] = []
         self._html: list[str] = []
-        self._has_plotly = False
         self._heading(title, 1)
 
     def progress(self, text: str) -> None:
         """Say what is running, without saving it."""
         print(text, file=sys.stderr, flush=True)
+
+    def open_with(self, sentences: Sequence[str], figure: go.Figure) -> None:
+        """Put the outcome straight under the title of the saved pages."""
+        self._console.print(Text("\n".join(["", *sentences, ""]), "bold"), soft_wrap=True)
+        self._markdown[1:1] = map(_markdown, sentences)
+        self._html[1:1] = [*(f'<p class="verdict">{escape(text)}</p>' for text in sentences), _drawn(figure)]
 
     def note(self, text: str) -> None:
         self._console.print(Text(text), soft_wrap=True)
@@ -55,7 +63,7 @@ class Report:
         """Show a table, with the columns in `shares` as percentages, and write it unrounded to `name`.csv."""
         rows = list(rows)
         self._write(f"{name}.csv", _csv(header, rows))
-        texts = [[_text(cell, column in shares) for column, cell in zip(header, row, strict=True)] for row in rows]
+        texts = [[cell_text(cell, column in shares) for column, cell in zip(header, row, strict=True)] for row in rows]
         self._heading(title, 2)
         columns = [
             Column(Text(text), justify="right" if i else "left", overflow="fold") for i, text in enumerate(header)
@@ -84,15 +92,11 @@ class Report:
 
     def plot(self, figure: go.Figure, title: str = "") -> None:
         """Add a figure from `imunet.compare.plots` to the HTML page, which loads nothing."""
-        figure.update_layout(template="plotly_white", margin_t=40)
-        settings = {"displaylogo": False, "showSendToCloud": False}
-        drawn = figure.to_html(settings, full_html=False, include_plotlyjs=not self._has_plotly, default_height=450)
-        self._html.append((f"<h2>{escape(title)}</h2>" if title else "") + drawn)
-        self._has_plotly = True
+        self._html.append((f"<h2>{escape(title)}</h2>" if title else "") + _drawn(figure))
 
     def save(self) -> None:
         self._write("report.md", "\n\n".join(self._markdown) + "\n")
-        self._write("report.html", "\n".join([_HEAD, *self._html]))
+        self._write("report.html", "\n".join([_HEAD, f"<script>{get_plotlyjs()}</script>", *self._html]))
 
     def _heading(self, title: str, level: int) -> None:
         self._console.print(Text(f"\n{title}", "bold"), soft_wrap=True)
@@ -107,9 +111,19 @@ class Report:
             temporary.write_bytes(text.encode(errors="replace"))
 
 
-def _text(cell: Cell, share: bool) -> str:
+def _drawn(figure: go.Figure) -> str:
+    figure.update_layout(template="plotly_white", margin_t=40)
+    settings = {"displaylogo": False, "showSendToCloud": False}
+    return figure.to_html(settings, full_html=False, include_plotlyjs=False, default_height=figure.layout.height or 450)
+
+
+def cell_text(cell: Cell, share: bool) -> str:
+    """A figure as the tables show it. A `share` is a percentage."""
+    if isinstance(cell, Spread):
+        mean, deviation = (cell_text(number, share) for number in cell)
+        return f"{mean} ± {deviation.rstrip('%')}" if mean and deviation else mean
     if isinstance(cell, Estimate):
-        value, low, high = (_text(number, share) for number in cell)
+        value, low, high = (cell_text(number, share) for number in cell)
         return f"{value} ({low.rstrip('%')} to {high.rstrip('%')})" if value and low else value
     if isinstance(cell, float):
         return (
@@ -125,12 +139,14 @@ def _text(cell: Cell, share: bool) -> str:
 
 
 def _csv(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
-    """A column of estimates becomes three."""
+    """A column of estimates becomes three, and one of spreads two."""
     columns: list[Sequence[Any]] = []
     for name, *cells in zip(header, *rows, strict=True):
         if any(isinstance(cell, Estimate) for cell in cells):
             triples = [cell if isinstance(cell, Estimate) else (cell, None, None) for cell in cells]
             columns += zip((name, f"{name} low", f"{name} high"), *triples, strict=True)
+        elif spreads := [cell for cell in cells if isinstance(cell, Spread)]:
+            columns += zip((name, f"{name} sd"), *spreads, strict=True)
         else:
             columns.append((name, *cells))
     names, *lines = zip(*columns, strict=True)

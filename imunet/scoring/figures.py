@@ -5,12 +5,12 @@ figures(total(tallies))["state error"]
 summarize(tallies)["state error"]                               # the same, with its interval
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from imunet.scoring.metrics import Estimate, bootstrap, confusion_scores, macro_scores, ratio
+from imunet.scoring.metrics import Estimate, confusion_scores, estimates, macro_scores, ratio, resample
 from imunet.scoring.tallies import Tally
 
 STATE_FIGURES = ("accuracy", "precision", "recall", "F1", "state error")
@@ -57,25 +57,30 @@ def figures(sums: Tally) -> dict[str, Any]:
     }
 
 
-def _estimates(models: Sequence[Sequence[Tally]], statistic: Callable[..., Mapping[str, Any]]) -> dict[str, Estimate]:
-    """Bootstrap a `statistic` of each model's total, drawing the same recordings for all of them."""
+def resampled_figures(models: Sequence[Sequence[Tally]]) -> list[dict[str, np.ndarray]]:
+    """Each model's `figures` as from `resample`, given its tally of each recording. All get the same resamples."""
     keys = sorted({key for tallies in models for one in tallies for key in one})
-    counts = np.array([[[one.get(key, 0.0) for key in keys] for one in tallies] for tallies in models]).swapaxes(0, 1)
-    found = bootstrap(counts, lambda sums: statistic(*(dict(zip(keys, row, strict=True)) for row in sums.tolist())))
-    return {name: estimate for name, estimate in found.items() if np.isfinite(estimate.value)}
+    counts = np.array([[[one.get(key, 0.0) for key in keys] for one in tallies] for tallies in models])
+
+    def of_each(sums: np.ndarray) -> dict[str, Any]:
+        found = [figures(dict(zip(keys, row, strict=True))) for row in sums.tolist()]
+        return {name: [one[name] for one in found] for name in found[0]}
+
+    draws = resample(counts.reshape(len(models), len(models[0]), len(keys)).swapaxes(0, 1), of_each)
+    return [{name: values[:, model] for name, values in draws.items()} for model in range(len(models))]
 
 
 def summarize(tallies: Sequence[Tally]) -> dict[str, Estimate]:
     """The `figures` that these recordings give, with intervals by a bootstrap over them."""
-    return _estimates([tallies], figures)
+    return estimates(*resampled_figures([tallies]))
+
+
+def resampled_ratios(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    """One model's errors over another's, from `resampled_figures`: `state error`, and 1 - F1 for events."""
+    missing = {f"1 - {name}": ratio(1 - ours[name], 1 - theirs[name]) for name in ("event F1", "14-class F1")}
+    return estimates({"state error": ratio(ours["state error"], theirs["state error"])} | missing)
 
 
 def error_ratios(tallies: Sequence[Tally], others: Sequence[Tally]) -> dict[str, Estimate]:
-    """One model's errors over another's on the same recordings: `state error`, and 1 - F1 for events."""
-
-    def ratios(first: Tally, second: Tally) -> dict[str, Any]:
-        ours, theirs = figures(first), figures(second)
-        missing = {f"1 - {name}": ratio(1 - ours[name], 1 - theirs[name]) for name in ("event F1", "14-class F1")}
-        return {"state error": ratio(ours["state error"], theirs["state error"])} | missing
-
-    return _estimates([tallies, others], ratios)
+    """`resampled_ratios` of two models' tallies of the same recordings."""
+    return resampled_ratios(*resampled_figures([tallies, others]))

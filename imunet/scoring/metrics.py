@@ -25,25 +25,29 @@ def ratio(above: ArrayLike, below: ArrayLike) -> np.ndarray:
     return np.asarray(above) / np.where(np.asarray(below) != 0, below, np.nan)
 
 
-def bootstrap(counts: np.ndarray, statistic: Statistic) -> dict[str, Estimate]:
-    """Each figure of `statistic` on the sum of `counts` (units, ...), with a percentile interval.
+def resample(counts: np.ndarray, statistic: Statistic) -> dict[str, np.ndarray]:
+    """Each figure of `statistic`: first on the sum of `counts` (units, ...), then on each resample of the units.
 
-    Units with no counts are left out, and a single unit gives no interval.
+    Units with no counts are left out, and a single unit has no resamples. As many units always get the same resamples.
     """
-    values = statistic(counts.sum(0))
     counts = counts[counts.any(tuple(range(1, counts.ndim)))]
     units, rng = len(counts), np.random.default_rng(0)
-    draws = [
+    draws = [statistic(counts.sum(0))] + [
         statistic(np.tensordot(np.bincount(rng.integers(units, size=units), minlength=units), counts, 1))
         for _ in range(RESAMPLES if units > 1 else 0)
     ]
-    estimates = {}
-    for name, value in values.items():
-        drawn = np.array([draw[name] for draw in draws], np.float64)
-        drawn = drawn[np.isfinite(drawn)]
+    return {name: np.array([draw[name] for draw in draws], np.float64) for name in draws[0]}
+
+
+def estimates(draws: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    """The figures of `resample` that have a value, with percentile intervals."""
+    found = {}
+    for name, values in draws.items():
+        drawn = values[1:][np.isfinite(values[1:])]
         bounds = np.quantile(drawn, [0.5 - CONFIDENCE / 2, 0.5 + CONFIDENCE / 2]).tolist() if len(drawn) else []
-        estimates[name] = Estimate(float(np.asarray(value)), *bounds)
-    return estimates
+        if np.isfinite(values[0]):
+            found[name] = Estimate(float(values[0]), *bounds)
+    return found
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -70,10 +74,15 @@ def confusion_scores(matrix: np.ndarray) -> dict[str, np.ndarray]:
     return {"accuracy": ratio(hits.sum(), matrix.sum())} | macro_scores(hits, matrix.sum(1), matrix.sum(0))
 
 
-def classification_scores(truth: np.ndarray, predicted: np.ndarray, units: ArrayLike) -> dict[str, Estimate]:
-    """`confusion_scores` of class numbers (N,), with intervals. `units` (N,) names each row's recording or event."""
+def resampled_scores(truth: np.ndarray, predicted: np.ndarray, units: ArrayLike) -> dict[str, np.ndarray]:
+    """`confusion_scores` of class numbers (N,), as from `resample`. `units` (N,) names each row's recording."""
     classes = int(max(truth.max(), predicted.max())) + 1
     names, unit = np.unique(units, return_inverse=True)
     counts = np.zeros((len(names), classes, classes))
     np.add.at(counts, (unit, truth, predicted), 1)
-    return bootstrap(counts, confusion_scores)
+    return resample(counts, confusion_scores)
+
+
+def classification_scores(truth: np.ndarray, predicted: np.ndarray, units: ArrayLike) -> dict[str, Estimate]:
+    """`resampled_scores` as figures with intervals."""
+    return estimates(resampled_scores(truth, predicted, units))

@@ -5,22 +5,34 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import yaml
 
 import imunet
 from imunet.cli.main import main
 from imunet.compare import config, scoring
+from imunet.compare.baseline import ClassifierScorer
+from imunet.compare.contestant import Contestant
 from imunet.compare.drives import Drives
-from imunet.compare.fitting import Training
+from imunet.compare.entries import expand
 from imunet.io import read_labels, write_labels, write_log
 from imunet.models.base import Findings, State
+from imunet.models.files import read_model
+from imunet.nn.scorers import SvmScorer
+from imunet.nn.svm import fitting
+from imunet.registry import import_parts
+from imunet.scoring import metrics
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.train.data.module import DriveData
+from imunet.train.folds import TrainingConfig
+from imunet.train.recognizer import classic
 from imunet.train.states_paper import recipe as states_paper_recipe
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 PAPER = str(CONFIGS / "states_paper.yaml")
+DEFAULT = str(CONFIGS / "default.yaml")
 MOVES = {"cruise": 1, "stop": 2, "turn": 2}
 ODD_NAME = "=1+1 | <b>[red]x</b></script>"
 
@@ -41,8 +53,10 @@ def logs(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def quick_search(monkeypatch):
+def quick_fits(monkeypatch):
     monkeypatch.setattr(states_paper_recipe, "SEARCH_ROWS", 200)
+    monkeypatch.setattr(metrics, "RESAMPLES", 50)
+    monkeypatch.setattr(fitting, "FEWEST_STEPS", 100)
 
 
 def compare(folder, *options, **experiment):
@@ -56,12 +70,12 @@ def table(folder, name):
 
 
 def test_models_are_trained_on_each_fold_and_scored_together(logs, tmp_path, monkeypatch, capsys):
-    trained_on, fit = [], Training.fit
+    trained_on, fit = [], TrainingConfig.fit
     monkeypatch.setattr(
-        Training, "fit", lambda self, drives, *rest: trained_on.append(drives) or fit(self, drives, *rest)
+        TrainingConfig, "fit", lambda self, drives, *rest: trained_on.append(drives) or fit(self, drives, *rest)
     )
-    classic = {"config": PAPER, "changes": {"trainer.max_epochs": 0, "model.vectors": 16, "model.windows": [1.2]}}
-    models = {ODD_NAME: {}, "paper": classic, "live": classic | {"causal": True, "against": "paper"}}
+    paper = {"config": PAPER, "changes": {"trainer.max_epochs": 0, "model.vectors": 16, "model.windows": [1.2]}}
+    models = {ODD_NAME: {}, "paper": paper, "live": paper | {"causal": True, "against": "paper"}}
     assert compare(tmp_path, data=logs, models=models | {"tree": {"classifier": "decision_tree", "rows": 1000}}) == 0
     assert sorted([drive.log.stem for drive in drives] for drives in trained_on) == [["d0", "d2"], ["d1", "d3"]]
 
@@ -86,6 +100,59 @@ def test_models_are_trained_on_each_fold_and_scored_together(logs, tmp_path, mon
     page = (tmp_path / "trial" / "report.html").read_text("utf-8")
     assert "[red]x</b>" not in page and "\\u003cb\\u003e[red]" not in page and "&lt;b&gt;[red]x" in page
     assert not list((tmp_path / "trial").glob("shards*"))
+
+
+def test_a_grid_over_seeds_gives_means_spreads_and_a_verdict(tmp_path, browser):
+    changes = {"trainer.max_epochs": 0, "model.windows": [1.2], "model.symbols": 32, "data.held_out_hours": 0.01}
+    paper = {"config": PAPER, "changes": changes, "grid": {"model.vectors": [8, 16]}}
+    data = {"train_hours": 0.2, "test_hours": 0.1, "scenario": "town"}
+    assert compare(tmp_path, data=data, seeds=[3, 4], models={"paper": paper, ODD_NAME: {}}) == 0
+
+    again = {"config": PAPER, "changes": changes | {"model.vectors": 8, "seed_everything": 4}}
+    assert compare(tmp_path, "--out", str(tmp_path / "again"), data=data, models={"again": again}) == 0
+
+    def weights(name):
+        model = read_model(tmp_path / f"{name}_fold1.safetensors")
+        return torch.cat([value.flatten() for value in model.state_dict().values()])
+
+    assert weights("trial/model1_seed4").equal(weights("again/trial/model1"))
+    assert not weights("trial/model1_seed4").equal(weights("trial/model1_seed3"))
+    assert len(weights("trial/model2_seed3")) > len(weights("trial/model1_seed3"))
+    with (tmp_path / "trial" / "seeds.csv").open(encoding="utf-8-sig") as file:
+        errors = [float(row["state error"]) for row in csv.DictReader(file) if row["model"] == "paper, vectors=16"]
+    spread = table(tmp_path, "spread")["paper, vectors=16"]
+    assert len(errors) == 2 and float(spread["state error sd"]) == pytest.approx(np.std(errors, ddof=1))
+    for row in (spread, table(tmp_path, "states")["paper, vectors=16"]):
+        assert float(row["state error"]) == pytest.approx(np.mean(errors))
+
+    page, problems = browser.new_page(), []
+    page.on("pageerror", problems.append)
+    page.goto((tmp_path / "trial" / "report.html").as_uri())
+    assert f"“{ODD_NAME}”" in page.locator("h1 + p").inner_text()
+    ranked = page.locator(".js-plotly-plot").first.locator(".ytick text")
+    ranked.first.wait_for()
+    assert set(ranked.all_text_contents()) == {ODD_NAME, "paper, vectors=8", "paper, vectors=16"}
+    assert not problems
+    page.close()
+
+
+def test_a_classifier_gets_the_svm_s_own_rows_or_all_of_them(tmp_path, monkeypatch):
+    rows = {SvmScorer: [], ClassifierScorer: []}
+    for kind, fit in [(kind, kind.fit) for kind in rows]:
+        monkeypatch.setattr(
+            kind, "fit", lambda self, x, y, _, fit=fit: rows[type(self)].append((x, y)) or fit(self, x, y, True)
+        )
+    monkeypatch.setattr(classic, "ROWS_PER_PHASE", 200)
+    changes = {"trainer.max_epochs": 0, "model.vectors": 16, "model.width": 8, "data.held_out_hours": 0.01}
+    svm = {"config": DEFAULT, "changes": changes}
+    tree = svm | {"classifier": "decision_tree", "rows": "classic"}
+    bare = {"classifier": "decision_tree", "settings": {"max_depth": 1}}
+    data = {"train_hours": 0.3, "test_hours": 0.05, "scenario": "town"}
+    assert compare(tmp_path, data=data, seeds=[5], models={"SVM": svm, "tree": tree, "stump": bare}) == 0
+    offline, same, every = rows[SvmScorer][-3:], rows[ClassifierScorer][:3], rows[ClassifierScorer][3:]
+    assert offline[0][0].equal(same[0][0])  # later heads' features follow each model's own first head
+    assert all(ours[1].equal(theirs[1]) for ours, theirs in zip(offline, same, strict=True))
+    assert len(every[0][1]) == pytest.approx(0.3 * 3600 * 5, rel=0.35)
 
 
 def test_the_states_paper_s_tables(logs, tmp_path):
@@ -128,6 +195,22 @@ def test_an_experiment_without_its_data_is_skipped(tmp_path, capsys):
         ({"models": {"a": {"config": PAPER}}}, "set data.train_hours"),
         ({"models": {"a": {"classifier": "oracle"}}}, "no classifier is called 'oracle'"),
         ({"models": {"a": {"classifier": "knn", "settings": {"k": 3}}}}, "knn has no setting 'k'"),
+        ({"models": {"a": {"classifier": "knn", "grid": {"settings.k": [3]}}}}, "a, k=3: knn has no setting 'k'"),
+        ({"models": {"a": {"classifier": "knn", "config": PAPER}}}, "default kind of model"),
+        ({"models": {"a": {"classifier": "knn", "rows": "classic"}}}, "needs the `config`"),
+        ({"models": {"a": {"rows": 5}}}, "belong to a `classifier`"),
+        ({"models": {"a": {"grid": {"model.width": [4]}}}}, "a `config` with any `changes`"),
+        ({"models": {"a": {"config": PAPER, "grid": {"model.width": []}}}}, "no value for model.width"),
+        ({"models": {"a": {"config": PAPER, "grid": {"model.width": [4, 4]}}}}, "called 'a, width=4'"),
+        ({"models": {"a": {"config": PAPER, "changes": {"model.lag": 1}, "grid": {"model.lag": [2]}}}}, "both"),
+        ({"models": {"a": {"config": PAPER, "changes": {"data.simulated_hours": 1}}}}, "no effect"),
+        ({"models": {"a": {"config": PAPER, "changes": {"seed_everything": 1}}}, "seeds": [2]}, "by `seeds`"),
+        ({"models": {"a": {"config": PAPER}}, "seeds": [1, 1]}, "different numbers"),
+        ({"seeds": [0, 1]}, "`seeds` does nothing"),
+        ({"by": "luck"}, "cannot be ranked by 'luck'"),
+        ({"data": {"test_hours": 0.01, "train_hours": 1}}, "data.train_hours does nothing"),
+        ({"data": {"test_hours": 0.01, "folds": 3}}, "data.folds does nothing"),
+        ({"data": {"test_hours": 0.01, "mount": "flu"}}, "data.mount does nothing"),
     ],
 )
 def test_mistakes_are_named(tmp_path, capsys, experiment, message):
@@ -141,9 +224,10 @@ def test_a_drive_that_the_index_lacks_is_named(logs, tmp_path, capsys):
     assert "no row is given for the drive 'd1'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["compare_default.yaml", "compare_states_paper.yaml"])
+@pytest.mark.parametrize("name", ["compare_default.yaml", "compare_kernels.yaml", "compare_states_paper.yaml"])
 def test_shipped_configs_are_valid(name, monkeypatch):
     monkeypatch.chdir(CONFIGS.parent)
     experiments = config.read_experiments(CONFIGS / name)
-    entries = [entry for experiment in experiments.values() for entry in experiment.settings.get("models", {}).values()]
-    assert experiments and all(Training(entry.config, entry.changes).task() for entry in entries if entry.config)
+    import_parts("examples/network.py")
+    listed = [expand(one.settings["models"]) for one in experiments.values() if "models" in one.settings]
+    assert experiments and all(Contestant(entry).source for entries in listed for entry in entries.values())

@@ -53,8 +53,9 @@ def drives_of(data: Drives, labels: str | None) -> tuple[list[DriveSource], list
     if labels is None:
         pool = data.pool()
         return list(pool.drives), pool.groups
-    if data.index or data.group:
-        raise InputError("label files of another name go with data.mount, and without an index")
+    data.refuse(
+        ["index", "group", "track", "train_hours", "test_hours", "scenario"], "with label files of another name"
+    )
     paths = [Path(path) for path in ([data.logs] if isinstance(data.logs, str) else data.logs or [])]
     pairs = [(log, log.with_name(f"{log_name(log)}.{labels}.csv")) for log in find_logs(paths)]
     mount = check_mount(data.mount)

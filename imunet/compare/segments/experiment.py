@@ -20,16 +20,19 @@ from imunet.compare.plots import line_plot
 from imunet.compare.report import Report
 from imunet.compare.segments.classifiers import MINIROCKET, PAPERS_CLASSIFIERS, check_classifiers, segment_classifier
 from imunet.compare.segments.data import Segments, drives_of, labelled_segments
+from imunet.compare.standings import Standings
+from imunet.compare.verdict import report_verdict
 from imunet.errors import InputError
 from imunet.models.events_paper.segmenter import CUTOFF_HZ, Segmenter
 from imunet.nn.frontend.framing import FRAME_RATE
 from imunet.nn.segment_features import AXES, INERTIAL_AXES, FeatureScaler, SegmentFeatures
-from imunet.scoring.metrics import Estimate, classification_scores, confusion
+from imunet.scoring.metrics import Estimate, classification_scores, confusion, resampled_scores
 
 AEON_PYTHON = "IMUNET_AEON_PYTHON"  # the variable that names an interpreter with aeon
 RAW = "unfiltered"
 MINIROCKET_SAMPLES = 64
 QUICK_CUTOFF_HZ = 2.0  # the paper's low-pass filter answers more quickly than its Kalman filter
+CLASSIFIERS = (*PAPERS_CLASSIFIERS, "gradient_boosting", MINIROCKET)
 Table = Literal["filters", "features", "classifiers"]
 
 
@@ -37,7 +40,7 @@ def compare_segments(
     report: Report,
     data: Drives,
     tables: Sequence[Table] = ("filters", "features", "classifiers"),
-    classifiers: Sequence[str] = (*PAPERS_CLASSIFIERS, "gradient_boosting", MINIROCKET),
+    classifiers: Sequence[str] = CLASSIFIERS,
     severity: bool = True,
     labels: str | None = None,
     leave_one_event_out: bool = False,
@@ -57,6 +60,10 @@ def compare_segments(
         cutoff_hz: the Kalman filter's.
     """
     check_classifiers(classifiers)
+    if "classifiers" not in tables and tuple(classifiers) != CLASSIFIERS:
+        raise InputError("`classifiers` does nothing unless `tables` holds classifiers")
+    if leave_one_event_out:
+        data.refuse(["folds", "group"], "with leave_one_event_out")
     kalman = f"Kalman, {cutoff_hz:g} Hz"
     segmenters = {kalman: Segmenter([], "kalman", cutoff_hz)}
     if "filters" in tables:
@@ -99,6 +106,8 @@ def compare_segments(
             found[MINIROCKET] = trial.minirocket(python)
         elif MINIROCKET in classifiers:
             report.note(f"MiniRocket is left out: set {AEON_PYTHON} to a Python interpreter that has aeon.")
+        draws = {name: [resampled_scores(trial.truth, y, trial.units)] for name, y in found.items()}
+        report_verdict(report, Standings(draws, {"accuracy": len(set(trial.units))}), ["accuracy"])
         report.scores("classifiers", "Classifiers", {name: trial.scores(y) for name, y in found.items()}, ("wrong",))
         matrix = confusion(trial.truth, predicted(), len(trial.classes))
         report.confusion("confusion", "The SVM's confusion", matrix, trial.classes)

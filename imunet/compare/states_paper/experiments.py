@@ -14,19 +14,22 @@ from torch import Tensor
 from imunet.compare import scoring
 from imunet.compare.classifiers import make_classifier
 from imunet.compare.drives import Drives
-from imunet.compare.fitting import Training
 from imunet.compare.folds import Fold, group_folds
 from imunet.compare.plots import line_plot
 from imunet.compare.report import Report
 from imunet.compare.scoring import Tally
+from imunet.compare.standings import Standings
 from imunet.compare.states_paper.bench import Bench, Features
 from imunet.compare.tables import report_confusion, report_figures
+from imunet.compare.verdict import report_verdict
 from imunet.errors import InputError
 from imunet.functional import Kernel
 from imunet.nn import KernelSVM
 from imunet.nn.frontend.framing import FRAME_RATE, STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.scoring.metrics import Estimate
+from imunet.train.config import flattened
+from imunet.train.folds import TrainingConfig
 from imunet.train.states_paper import recipe
 from imunet.train.states_paper.recipe import Samples
 from imunet.train.states_paper.task import StatesPaperTask
@@ -58,9 +61,16 @@ def run_experiments(
         runs: of SVM against HMM–SVM. Each tests on its own share of the recordings, and trains on the others.
         rows: the most samples that a scikit-learn classifier is fitted on.
     """
-    task = Training(config, changes or {}).task()
+    task = TrainingConfig(config, changes).task()
     if not isinstance(task, StatesPaperTask):
         raise InputError(f"{config} does not describe the states paper's pipeline")
+    for name, _ in flattened(changes or {}):
+        if name.removeprefix("model.") not in task.shape:
+            raise InputError(f"{name} does nothing here; these experiments follow model.{', '.join(task.shape)}")
+    if data.track != "state":
+        data.refuse(["track"], "here, where only states are scored")
+    if not data.logs:
+        data.refuse(["folds"], "without data.logs")
     if rows < 100:
         raise InputError(f"rows must be 100 or more, not {rows}")
     data = replace(data, track="state")
@@ -190,7 +200,9 @@ def _compare_with_hmm(report: Report, bench: Bench, folds: Sequence[Fold]) -> No
                 if index == bench.shown:
                     shown[name] = classes
     by_group = {name: bench.by_group(each) for name, each in tallies.items()}
-    report_figures(report, by_group)
+    standings = Standings.of({name: [groups] for name, groups in by_group.items()})
+    report_verdict(report, standings, ["accuracy"])
+    report_figures(report, standings)
     for file, (name, groups) in zip(("confusion_svm", "confusion_hmm_svm"), by_group.items(), strict=True):
         report_confusion(report, file, name, groups)
     by_run = {
