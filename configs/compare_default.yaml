@@ -16,7 +16,7 @@ experiments:
     models:
       SVM, tuned: &tuned
         config: configs/default.yaml
-        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 70, data.held_out_hours: 0.5}
+        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 70, model.learning_rate: 0.012, data.held_out_hours: 0.5}
       boosting, all rows: {<<: *tuned, classifier: gradient_boosting}
       SVM, classic fit: &classic
         config: configs/default.yaml

@@ -3,13 +3,15 @@
 out: runs/compare_kernels
 experiments:
   scorers:
-    data: {train_hours: 8, test_hours: 4}
+    data: {train_hours: 6, test_hours: 3}
     seeds: [0, 1, 2]
     models:
       SVM:
         config: configs/default.yaml
-        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 100, data.held_out_hours: 0.3}
+        changes: &short
+          model.learning_rate: 0.004 # only the RBF kernel stands the default config's
+          trainer.max_epochs: 1
+          trainer.limit_train_batches: 50
+          data.held_out_hours: 0.3
         grid: {model.kernel: [rbf, linear, poly, sigmoid]}
-      network:
-        config: examples/network.yaml
-        changes: *short
+      network: {config: examples/network.yaml, changes: *short}
