@@ -30,8 +30,9 @@ class Entry:
 
     file: str | None = None
     config: str | None = None
-    changes: dict[str, Any] = field(default_factory=dict)
-    grid: dict[str, list[Any]] = field(default_factory=dict)
+    # The parser would make an object of any `class_path` inside a `dict[str, Any]`.
+    changes: dict = field(default_factory=dict)
+    grid: dict[str, list] = field(default_factory=dict)
     causal: bool = False
     classifier: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +66,7 @@ def about(name: str) -> Iterator[None]:
 def expand(models: Mapping[str, Entry]) -> dict[str, Entry]:
     """Checked entries without grids. A combination is named after its entry and values, as in `svm, kernel=poly`."""
     entries: dict[str, Entry] = {}
-    for listed, given in models.items():
+    for listed, given in ((str(name), entry) for name, entry in models.items()):
         with about(listed):
             for values, entry in _combinations(given):
                 entry.check()
@@ -84,6 +85,9 @@ def expand(models: Mapping[str, Entry]) -> dict[str, Entry]:
 
 def _combinations(entry: Entry) -> Iterator[tuple[list[str], Entry]]:
     fixed = {*entry.changes, *(SETTINGS + name for name in entry.settings)}
+    for key in (*entry.changes, *entry.grid):
+        if not isinstance(key, str):
+            raise InputError(f"{key!r} is not the name of a setting")
     for key, values in entry.grid.items():
         if not values:
             raise InputError(f"the grid has no value for {key}")
@@ -95,6 +99,9 @@ def _combinations(entry: Entry) -> Iterator[tuple[list[str], Entry]]:
         changes, settings = dict(entry.changes), dict(entry.settings)
         for key, value in zip(entry.grid, combination, strict=True):
             (settings if key.startswith(SETTINGS) else changes)[key.removeprefix(SETTINGS)] = value
-        texts = [value if isinstance(value, str) else json.dumps(value, default=str) for value in combination]
-        names = [f"{label}={text}" for label, text in zip(labels, texts, strict=True)]
+        names = [f"{label}={_text(value)}" for label, value in zip(labels, combination, strict=True)]
         yield names, replace(entry, grid={}, changes=changes, settings=settings)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -218,6 +218,34 @@ def test_mistakes_are_named(tmp_path, capsys, experiment, message):
     assert message in capsys.readouterr().err
 
 
+def test_values_reach_the_config_as_they_were_written(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        f"""
+        experiments:
+          trial:
+            data: {{test_hours: 1}}
+            models:
+              v1.5:
+                config: {DEFAULT}
+                changes: {{optimizer: {{class_path: torch.optim.AdamW, init_args: {{eps: 1e-6}}}}}}
+                grid:
+                  model.learning_rate: [1e-3, 0.01]
+                  model.scorer: [{{class_path: imunet.nn.scorers.SvmScorer, init_args: {{width: 5}}}}]
+              2024: {{}}
+        """,
+        "utf-16",
+    )
+    entries = expand(config.read_experiments(tmp_path / "config.yaml")["trial"].settings["models"])
+    assert [name.partition(", scorer")[0] for name in entries] == [
+        "v1.5, learning_rate=0.001",
+        "v1.5, learning_rate=0.01",
+        "2024",
+    ]
+    task = Contestant(next(iter(entries.values())), 7).source.task()
+    assert (task.learning_rate, task.seed) == (0.001, 7)
+    assert "AdamW" in repr(task.optimization) and "'width': 5" in repr(task.settings)
+
+
 def test_a_drive_that_the_index_lacks_is_named(logs, tmp_path, capsys):
     (tmp_path / "index.csv").write_text("drive,driver\nd0,ann\n")
     assert compare(tmp_path, data=logs | {"index": str(tmp_path / "index.csv")}, models={"a": {}}) == 1

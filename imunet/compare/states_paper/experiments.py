@@ -50,7 +50,7 @@ Predict = Callable[[Tensor], np.ndarray]
 
 @torch.no_grad()
 def run_experiments(
-    report: Report, data: Drives, config: str, changes: dict[str, Any] | None = None, runs: int = 10, rows: int = 24_299
+    report: Report, data: Drives, config: str, changes: dict | None = None, runs: int = 10, rows: int = 24_299
 ) -> None:
     """All of them, with the paper's classic recipe and no gradients.
 
