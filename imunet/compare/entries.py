@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
 from imunet.errors import InputError
+from imunet.models.recognizer.settings import about
 
 SETTINGS = "settings."  # a grid's names for a classifier's settings begin so
 
@@ -52,15 +52,6 @@ class Entry:
             raise InputError("`rows: classic` needs the `config` whose classic fit chooses them")
         if isinstance(self.rows, int) and self.rows < 1:
             raise InputError(f"rows must be all, classic or a number above 0, not {self.rows}")
-
-
-@contextmanager
-def about(name: str) -> Iterator[None]:
-    """Say which model a mistake is in."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
 
 
 def expand(models: Mapping[str, Entry]) -> dict[str, Entry]:

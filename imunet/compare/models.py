@@ -9,13 +9,14 @@ from tempfile import TemporaryDirectory
 
 from imunet.compare.contestant import Contestant, Workshop
 from imunet.compare.drives import Drives, Pool
-from imunet.compare.entries import Entry, about, expand
+from imunet.compare.entries import Entry, expand
 from imunet.compare.report import Report
 from imunet.compare.standings import RANKED_FIGURES, Standings
 from imunet.compare.tables import report_classes, report_confusion, report_figures, report_ratios, report_seeds
 from imunet.compare.verdict import report_verdict
 from imunet.errors import InputError
 from imunet.models.base import Finder
+from imunet.models.recognizer.settings import about
 from imunet.scoring.tallies import Tally, tally, total
 from imunet.train.data.examples import Example
 from imunet.vocabulary import aggressive_limits

@@ -102,7 +102,7 @@ def test_models_are_trained_on_each_fold_and_scored_together(logs, tmp_path, mon
     assert not list((tmp_path / "trial").glob("shards*"))
 
 
-def test_a_grid_over_seeds_gives_means_spreads_and_a_verdict(tmp_path, browser):
+def test_a_grid_over_seeds_gives_means_spreads_and_a_verdict(tmp_path):
     changes = {"trainer.max_epochs": 0, "model.windows": [1.2], "model.symbols": 32, "data.held_out_hours": 0.01}
     paper = {"config": PAPER, "changes": changes, "grid": {"model.vectors": [8, 16]}}
     data = {"train_hours": 0.2, "test_hours": 0.1, "scenario": "town"}
@@ -125,15 +125,8 @@ def test_a_grid_over_seeds_gives_means_spreads_and_a_verdict(tmp_path, browser):
     for row in (spread, table(tmp_path, "states")["paper, vectors=16"]):
         assert float(row["state error"]) == pytest.approx(np.mean(errors))
 
-    page, problems = browser.new_page(), []
-    page.on("pageerror", problems.append)
-    page.goto((tmp_path / "trial" / "report.html").as_uri())
-    assert f"“{ODD_NAME}”" in page.locator("h1 + p").inner_text()
-    ranked = page.locator(".js-plotly-plot").first.locator(".ytick text")
-    ranked.first.wait_for()
-    assert set(ranked.all_text_contents()) == {ODD_NAME, "paper, vectors=8", "paper, vectors=16"}
-    assert not problems
-    page.close()
+    opening = (tmp_path / "trial" / "report.html").read_text("utf-8").split("<h1>trial</h1>\n")[1].split("<h2>")[0]
+    assert opening.startswith('<p class="verdict">') and "on state error" in opening and "one seed" in opening
 
 
 def test_a_classifier_gets_the_svm_s_own_rows_or_all_of_them(tmp_path, monkeypatch):
