@@ -9,38 +9,48 @@ export function readMetadata(bytes) {
 
 const SIDES = { accelerate: 1, brake: -1, left_turn: 1, right_turn: -1, left_lane_change: 1, right_lane_change: -1 };
 // Files that were exported before events were judged lack these.
-const RULES = { min_turn_degrees: 33, min_shift_metres: 1.8, min_speed_change: 0.9, u_turn_margin_steps: 25, reasons: [] };
+const RULES = { min_turn_degrees: 33, min_shift_metres: 1.8, min_speed_change: 0.9, reasons: [] };
+Object.assign(RULES, { u_turn_margin_steps: 25, u_turn_arc_degrees: 70, lead_in_steps: [0] });
 const decide = (probs, [valid]) => (valid > 0.5 ? probs.indexOf(Math.max(...probs)) : GAP);
 
 /** One track's rows to events. `add` takes a row and returns the events that it ends. */
 function joinTrack(meta, name, index, limits, timeOf) {
   const classes = meta.tracks[name], margin = meta.u_turn_margin_steps, headings = Array(margin + 1).fill(0), waiting = [];
-  const newRun = (label, first) => ({ label, first, steps: 0, best: 0, peaks: {}, gain: 0, degrees: 0, before: headings[0] });
+  const newRun = (label, first) => ({ label, first, steps: 0, best: 0, peaks: {}, gain: 0, degrees: 0, metres: 0, sum: 0, earlier: [...headings] });
   const isTurn = (run) => /^(left|right)_turn$/.test(classes[run.label]);
   const isLongEnough = (run) => run.label > NONE && run.steps >= meta.min_event_steps;
   let run = newRun(NONE, 0);
 
-  function didIt({ label, peaks, degrees, gain }) {
-    const kind = classes[label];
+  // Metres moved to the left across the road, whose heading is taken to change evenly meanwhile.
+  function shift(run, leadIn) {
+    const [first, ...leading] = run.earlier.slice(-1 - leadIn), last = run.earlier.at(-1) + run.degrees, steps = leadIn + run.steps;
+    const offRoad = leading.reduce((sum, heading) => sum + heading, run.sum) - steps * first - ((last - first) * (steps + 1)) / 2;
+    return (((offRoad * Math.PI) / 180) * run.metres) / run.steps;
+  }
+  function didIt(run) {
+    const { degrees, gain } = run, kind = classes[run.label];
     if (!Object.hasOwn(SIDES, kind)) return true;
-    if (kind.endsWith("lane_change")) return peaks[kind] >= meta.min_shift_metres;
+    if (kind.endsWith("lane_change")) return !meta.lead_in_steps.every((steps) => SIDES[kind] * shift(run, steps) < meta.min_shift_metres);
     return kind.endsWith("turn") ? SIDES[kind] * degrees >= meta.min_turn_degrees : SIDES[kind] * gain >= meta.min_speed_change;
   }
   function describe(run) {
-    const kind = classes[run.label], net = Math.abs(headings.at(-1) - run.before), least = meta.u_turn_degrees;
+    const kind = classes[run.label], least = meta.u_turn_degrees, heading = run.earlier.at(-1);
+    const arcs = [heading - run.earlier[0], headings.at(-1) - heading - run.degrees];
+    const net = Math.abs(arcs.reduce((sum, arc) => sum + arc * (Math.abs(arc) < meta.u_turn_arc_degrees), run.degrees));
     const label = isTurn(run) && Math.abs(run.degrees) > least && net > least && net < 360 - least ? "u_turn" : kind;
-    const peak = run.peaks[Object.hasOwn(SIDES, kind) && !kind.endsWith("lane_change") ? kind : "any"];
+    const peak = run.peaks[Object.hasOwn(run.peaks, kind) ? kind : "any"];
     const limit = meta.aggressive_by_class[kind] && Object.keys(limits).find((key) => kind.endsWith(key));
     const severity = limit ? (peak > limits[limit] ? "aggressive" : "normal") : "";
     const start = timeOf(run.first - 0.5), end = timeOf(run.first + run.steps - 0.5);
     return { start, end, label, severity, confidence: run.best, peak_g: peak, heading_change_deg: run.degrees };
   }
   function measure(row, turned) {
-    const [forward, , yaw] = row.motion, any = row.intensity[index], [left, right] = row.shift ?? [Infinity, Infinity];
+    const [forward, , yaw] = row.motion, any = row.intensity[index];
     const sizes = { any, accelerate: any * (forward >= 0), brake: any * (forward <= 0), left_turn: any * (yaw >= 0) };
-    Object.assign(sizes, { right_turn: any * (yaw <= 0), left_lane_change: left, right_lane_change: right });
+    sizes.right_turn = any * (yaw <= 0);
     for (const [kind, size] of Object.entries(sizes)) run.peaks[kind] = Math.max(run.peaks[kind] ?? 0, size);
     [run.gain, run.degrees] = [run.gain + forward * meta.step_seconds, run.degrees + turned];
+    [run.metres, run.sum] = [run.metres + (row.event_speed?.[0] ?? NaN) * meta.step_seconds, run.sum + headings.at(-1)];
     [run.best, run.finishing] = [Math.max(run.best, row[`${name}_probs`][run.label]), row.finishing[index] > 0.5];
   }
   // A run that stayed in its first phase is no event: it opens the next one if that follows at once, or is dropped.

@@ -22,7 +22,7 @@ TRACKS = {
     "lateral": ("left_turn", "right_turn", "u_turn", "left_lane_change", "right_lane_change"),
     "longitudinal": ("accelerate", "brake"),
 }
-U_TURN_DEGREES, U_TURN_MARGIN_SECONDS = 135.0, 5.0
+U_TURN_DEGREES, U_TURN_MARGIN_SECONDS, U_TURN_ARC_DEGREES = 135.0, 5.0, 70.0
 AGGRESSIVE_G = {"accelerate": 0.30, "brake": 0.36, "turn": 0.36, "lane_change": 0.28}
 
 _DIRECTIONS = {"f": (1, 0, 0), "b": (-1, 0, 0), "l": (0, 1, 0), "r": (0, -1, 0), "u": (0, 0, 1), "d": (0, 0, -1)}
@@ -33,9 +33,13 @@ def track_of(label: str) -> str | None:
     return "state" if label in STATES else next((name for name, kinds in TRACKS.items() if label in kinds), None)
 
 
-def heads_back(own_degrees: float, net_degrees: float) -> bool:
-    """Whether a turn is a U-turn. `net_degrees` also counts `U_TURN_MARGIN_SECONDS` of steering on each side of it."""
-    return abs(own_degrees) > U_TURN_DEGREES and U_TURN_DEGREES < abs(net_degrees) < 360 - U_TURN_DEGREES
+def heads_back(degrees: float, before: float, after: float) -> bool:
+    """Whether a turn is a U-turn, given the degrees turned in the `U_TURN_MARGIN_SECONDS` on each side of it.
+
+    Those count if they are arcs, such as a roundabout's entry and exit. A larger one is the next bend of the road.
+    """
+    net = degrees + sum(arc for arc in (before, after) if abs(arc) < U_TURN_ARC_DEGREES)
+    return abs(degrees) > U_TURN_DEGREES and U_TURN_DEGREES < abs(net) < 360 - U_TURN_DEGREES
 
 
 def aggressive_limits(

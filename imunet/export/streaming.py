@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from imunet.export import CONTRACT_VERSION
 from imunet.export.graph import to_onnx
 from imunet.models.joining import (
+    LEAD_IN_STEPS,
     MIN_EVENT_STEPS,
     MIN_SHIFT_METRES,
     MIN_SPEED_CHANGE,
@@ -21,7 +22,7 @@ from imunet.models.joining import (
 from imunet.models.stepwise import StepModel
 from imunet.nn.frontend.framing import FRAME_RATE, MAX_GAP_SECONDS, STEP_SECONDS
 from imunet.nn.memory import Memory
-from imunet.vocabulary import REASONS, U_TURN_DEGREES, limit_for
+from imunet.vocabulary import REASONS, U_TURN_ARC_DEGREES, U_TURN_DEGREES, limit_for
 
 UNITS = {
     "samples": "ax ay az in m/s² (up reads +g), gx gy gz in rad/s, speed in m/s or NaN",
@@ -30,7 +31,7 @@ UNITS = {
     "motion": "forward and left in m/s², yaw rate in rad/s",
     "intensity": "g",
     "push": "g, forward",
-    "shift": "m, to the left and to the right",
+    "event_speed": "m/s",
     "speed": "m/s",
     "speed_sd": "m/s",
 }
@@ -110,8 +111,10 @@ def streaming_graph(model: StepModel, limits: Mapping[str, float]) -> onnx.Model
         "min_event_steps": MIN_EVENT_STEPS,
         "min_turn_degrees": MIN_TURN_DEGREES,
         "min_shift_metres": MIN_SHIFT_METRES,
+        "lead_in_steps": LEAD_IN_STEPS,
         "min_speed_change": MIN_SPEED_CHANGE,
         "u_turn_degrees": U_TURN_DEGREES,
+        "u_turn_arc_degrees": U_TURN_ARC_DEGREES,
         "u_turn_margin_steps": U_TURN_MARGIN_STEPS,
         "reasons": REASONS,
         "aggressive": limits,

@@ -68,7 +68,7 @@ class Layout:
     | `finishing` | (steps, tracks): chance that the event is past its first phase | `event_delay` |
     | `intensity` | (steps, tracks): acceleration along the track in g | `event_delay` |
     | `motion` | (steps, 3): forward and left in m/s², yaw rate in rad/s | `event_delay` |
-    | `shift` | (steps, 2): the most metres moved over around the step, to the left and right | `event_delay` |
+    | `event_speed` | (steps,) m/s | `event_delay` |
     | `event_valid` | (steps,) | `event_delay` |
     | `mount_matrix`, `mount_known` | (steps, 3, 3), (steps,) | none |
     | `push`, in a stream | (steps,): forward acceleration in g, for alerts | `push_delay` |

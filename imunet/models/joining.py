@@ -18,8 +18,8 @@ U_TURN_MARGIN_STEPS = round(U_TURN_MARGIN_SECONDS / STEP_SECONDS)
 # The least that a finished event must have done. These allow for error, so they are below the definitions.
 MIN_TURN_DEGREES, MIN_SHIFT_METRES, MIN_SPEED_CHANGE = 33.0, 1.8, 0.9
 SIDES = {"accelerate": 1, "brake": -1, "left_turn": 1, "right_turn": -1, "left_lane_change": 1, "right_lane_change": -1}
-# Intensity in any direction, then only where it points one way; and the shifts.
-_PEAKS = ("any", *SIDES)
+LEAD_IN_STEPS = (0, 3, 6, 10)  # a lane change may have begun this long before it was noticed
+_PEAKS = ("any", "accelerate", "brake", "left_turn", "right_turn")  # in any direction, then only in the event's own
 
 
 class Steps(NamedTuple):
@@ -31,7 +31,7 @@ class Steps(NamedTuple):
     intensity: np.ndarray  # g
     forward: np.ndarray  # m/s²
     yaw_rate: np.ndarray  # rad/s
-    shift: np.ndarray  # (steps, 2) m, to the left and to the right
+    speed: np.ndarray  # m/s
 
 
 @dataclass
@@ -46,11 +46,20 @@ class _Run:
     peaks: np.ndarray = field(default_factory=lambda: np.zeros(len(_PEAKS)))  # the most of each of `_PEAKS`
     speed_change: float = 0.0
     degrees: float = 0.0
-    earlier_heading: float = 0.0  # degrees, `U_TURN_MARGIN_STEPS` before it
+    metres: float = 0.0
+    earlier: Sequence[float] = ()  # headings in degrees, from `U_TURN_MARGIN_STEPS` before its start up to that
+    headings: float = 0.0  # summed over the ends of its steps
     finishing: bool = False
 
     def seconds(self) -> tuple[float, float]:
         return max(self.first - 0.5, 0) * STEP_SECONDS, (self.first + self.steps - 0.5) * STEP_SECONDS
+
+    def shift(self, lead_in: int) -> float:
+        """Metres moved to the left across the road, whose heading is taken to change evenly meanwhile."""
+        first, *leading = self.earlier[-1 - lead_in :]
+        last, steps = self.earlier[-1] + self.degrees, lead_in + self.steps
+        off_road = sum(leading) + self.headings - steps * first - (last - first) * (steps + 1) / 2
+        return math.radians(off_road) * self.metres / self.steps
 
 
 def _pieces(path: np.ndarray, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -116,7 +125,7 @@ class EventJoiner:
             if self.labels[run.label] in ("left_turn", "right_turn") and abs(run.degrees) > U_TURN_DEGREES:
                 self._waiting.append(run)
             else:
-                events.append(self._event(run))
+                events.append(self._event(run, run.earlier[-1] + run.degrees))
         while self._waiting:
             run = self._waiting[0]
             later = run.first + run.steps + U_TURN_MARGIN_STEPS - first
@@ -133,15 +142,17 @@ class EventJoiner:
     def _ended_runs(self, new: Steps, turned: np.ndarray, headings: np.ndarray) -> Iterator[_Run]:
         starts, ends, chances = _pieces(new.path, new.probs)
         pointing = [new.forward >= 0, new.forward <= 0, new.yaw_rate >= 0, new.yaw_rate <= 0]
-        sizes = np.column_stack([new.intensity, *(new.intensity * way for way in pointing), new.shift])
-        for label, steps, best, peaks, speed_change, degrees, earlier_heading, past_entry in _by_run(
+        sizes = np.column_stack([new.intensity, *(new.intensity * way for way in pointing)])
+        for start, label, steps, best, peaks, speed_change, degrees, metres, heading_sum, past_entry in _by_run(
+            starts,
             new.path[starts],
             ends - starts,
             np.maximum.reduceat(chances, starts),
             np.maximum.reduceat(sizes, starts),
             np.add.reduceat(new.forward, starts, dtype=np.float64) * STEP_SECONDS,
             np.add.reduceat(turned, starts),
-            headings[starts],
+            np.add.reduceat(new.speed, starts, dtype=np.float64) * STEP_SECONDS,
+            np.add.reduceat(headings[U_TURN_MARGIN_STEPS + 1 :], starts),
             new.finishing[ends - 1] > 0.5,
         ):
             run = self.run
@@ -151,11 +162,13 @@ class EventJoiner:
                 if run.label > 0 and label > 0 and not run.finishing:
                     run.label, run.best_probability = label, 0.0
                 else:
-                    run = self.run = _Run(label, run.first + run.steps, earlier_heading=earlier_heading)
+                    earlier = headings[start : start + U_TURN_MARGIN_STEPS + 1].tolist()
+                    run = self.run = _Run(label, run.first + run.steps, earlier=earlier)
             run.steps += steps
             if label > 0:
                 run.best_probability, run.peaks = max(run.best_probability, best), np.maximum(run.peaks, peaks)
                 run.speed_change, run.degrees = run.speed_change + speed_change, run.degrees + degrees
+                run.metres, run.headings = run.metres + metres, run.headings + heading_sum
                 run.finishing = past_entry
 
     def _is_long_enough(self, run: _Run) -> bool:
@@ -167,16 +180,19 @@ class EventJoiner:
         if label not in SIDES:
             return True
         if label.endswith("lane_change"):
-            return bool(run.peaks[_PEAKS.index(label)] >= MIN_SHIFT_METRES)
+            # Without a speed the shift is NaN, and passes.
+            return not all(SIDES[label] * run.shift(lead_in) < MIN_SHIFT_METRES for lead_in in LEAD_IN_STEPS)
         if label.endswith("turn"):
             return SIDES[label] * run.degrees >= MIN_TURN_DEGREES
         return SIDES[label] * run.speed_change >= MIN_SPEED_CHANGE
 
-    def _event(self, run: _Run, later_heading: float = math.nan) -> Event:
-        label = self.labels[run.label]
-        one_way = label in SIDES and not label.endswith("lane_change")
-        peak = float(run.peaks[_PEAKS.index(label if one_way else "any")])
-        if label in ("left_turn", "right_turn") and heads_back(run.degrees, later_heading - run.earlier_heading):
+    def _event(self, run: _Run, later_heading: float) -> Event:
+        label, arcs = (
+            self.labels[run.label],
+            (run.earlier[-1] - run.earlier[0], later_heading - run.earlier[-1] - run.degrees),
+        )
+        peak = float(run.peaks[_PEAKS.index(label if label in _PEAKS else "any")])
+        if label in ("left_turn", "right_turn") and heads_back(run.degrees, *arcs):
             label = "u_turn"
         return Event(*run.seconds(), label, severity(label, peak, self.limits), run.best_probability, peak, run.degrees)
 

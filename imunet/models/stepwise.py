@@ -90,7 +90,7 @@ def _track_steps(outputs: Outputs, track: str, index: int) -> Steps:
         intensity=outputs["intensity"][:, index],
         forward=forward,
         yaw_rate=yaw_rate,
-        shift=outputs.get("shift", np.full((len(forward), 2), np.inf)),  # a released export does not measure it
+        speed=outputs.get("event_speed", np.full(len(forward), np.nan)),  # a released export has none
     )
 
 

@@ -34,7 +34,7 @@ def pick(signals: Tensor, rows: Mapping[str, int], names: Iterable[str]) -> Tens
     return signals.index_select(1, torch.tensor(wanted, device=signals.device))
 
 
-def shift_kernel(offsets: Tensor, centre: float | Tensor, steps: float | Tensor) -> Tensor:
+def _shift_kernels(offsets: Tensor, centre: Tensor, steps: Tensor) -> Tensor:
     """Weights at `offsets`, in steps, from left acceleration to the metres moved over in `steps` about `centre`.
 
     The road's heading is taken to change evenly meanwhile, so a steady curve gives 0.
@@ -59,7 +59,7 @@ def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
             torch.minimum(0.7 * steps, ahead - steps / 2).clamp(min=-past),
         )
         centres = earliest + (latest - earliest) * torch.linspace(0, 1, GROUP).repeat(taps.groups)[:, None]
-        return shift_kernel(offsets, centres, steps).float() / taps.scale
+        return _shift_kernels(offsets, centres, steps).float() / taps.scale
     bumps = (-0.5 * ((offsets - knots) / (0.45 * torch.gradient(knots, dim=0)[0])) ** 2).softmax(1)
     if taps.form == "detrended":  # takes out the road's own curve
         trend = torch.exp(-0.5 * ((offsets - knots) / 20) ** 2)

@@ -60,8 +60,8 @@ def _turns(yaw_rate: np.ndarray) -> list[Span]:
                 and (heading[window:] - heading[:-window]).max() >= TURN_DEGREES
             ):
                 margin = int(U_TURN_MARGIN_SECONDS * RATE)
-                net = rate[max(start - margin, 0) : end + margin].sum() / RATE
-                events.append((start, end, "u_turn" if heads_back(heading[-1], net) else name))
+                arcs = rate[max(start - margin, 0) : start].sum() / RATE, rate[end : end + margin].sum() / RATE
+                events.append((start, end, "u_turn" if heads_back(heading[-1], *arcs) else name))
     return events
 
 

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+import torch
+
 import imunet
 
 from . import real, simulated
@@ -11,6 +13,7 @@ TABLES = {
     "simulated": simulated.overall,
     "hard": simulated.hard_cases,
     "motorway": simulated.gentle_motorway,
+    "reversing": simulated.reversing,
     "delays": simulated.delays,
     "invariance": real.invariance,
     "real": real.details,
@@ -23,6 +26,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--drives", type=Path, default=Path(__file__).resolve().parents[3] / "shared" / "drives")
     args = parser.parse_args()
+    torch.set_grad_enabled(False)
     model = imunet.load_model(args.model)
     for name in args.tables or TABLES:
         is_real = TABLES[name].__module__ == real.__name__

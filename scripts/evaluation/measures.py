@@ -1,8 +1,8 @@
-"""Measures that `imunet.compare.scoring` does not have."""
+"""Measures that `imunet.scoring` does not have."""
 
 import numpy as np
 
-from imunet.compare.scoring import match_events
+from imunet.scoring.matching import match_events, mostly_labelled
 from imunet.vocabulary import AGGRESSIVE_G, NONE, TRACKS, UNKNOWN, track_of
 
 MODES = {"offline": False, "causal": True}
@@ -20,13 +20,9 @@ def states_at(states, time):
 
 def matched(events, labels):
     """(true events, the event that each found or None), over both tracks."""
-    pairs = []
-    for track in TRACKS:
-        own = [event for event in events if track_of(event.label) == track]
-        truths = sorted(label for label in labels if track_of(label.label) == track)
-        matches = match_events(own, truths)
-        pairs += [(truth, own[matches[row]] if row in matches else None) for row, truth in enumerate(truths)]
-    return pairs
+    truths = sorted(label for label in labels if track_of(label.label) in TRACKS)
+    matches = match_events(events, truths)
+    return [(truth, events[matches[row]] if row in matches else None) for row, truth in enumerate(truths)]
 
 
 def state_confidences(findings, labels):
@@ -46,11 +42,14 @@ def event_confidences(findings, labels):
     """(confidence, right) for each event that matches a label, or lies mostly in labelled time."""
     right = {event for _, event in matched(findings.events, labels)}
     rows = []
-    for event in findings.events:
-        same_track = (label for label in labels if label.track == track_of(event.label))
-        covered = sum(max(min(label.end, event.end) - max(label.start, event.start), 0) for label in same_track)
-        if event in right or covered > (event.end - event.start) / 2:
-            rows.append((event.confidence, event in right))
+    for track in TRACKS:
+        own = [event for event in findings.events if track_of(event.label) == track]
+        covered = mostly_labelled(own, sorted(label for label in labels if label.track == track))
+        rows += [
+            (event.confidence, event in right)
+            for event, seen in zip(own, covered, strict=True)
+            if seen or event in right
+        ]
     return np.array(rows).reshape(-1, 2)
 
 

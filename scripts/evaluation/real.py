@@ -7,9 +7,10 @@ import numpy as np
 from scipy.signal import resample_poly
 from scipy.spatial.transform import Rotation
 
-from imunet.compare.scoring import figures, tally, total
 from imunet.io import read_labels, read_log
 from imunet.io.recording import MAX_STEP_SECONDS
+from imunet.scoring.figures import figures
+from imunet.scoring.tallies import tally, total
 
 from . import measures
 from .measures import MODES, find

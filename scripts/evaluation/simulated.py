@@ -3,10 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 import imunet
-from imunet.compare.scoring import figures, tally, total
-from imunet.simulate import SCENARIOS, simulate_drive
+from imunet.models.feed import Clock, log_chunks
+from imunet.scoring.figures import figures
+from imunet.scoring.tallies import tally, total
+from imunet.simulate import RATE, SCENARIOS, simulate_drive
+from imunet.vocabulary import AGGRESSIVE_G, GRAVITY
 
 from . import measures
 from .measures import MODES, find
@@ -14,7 +18,7 @@ from .measures import MODES, find
 SEED = 1000  # training uses 0
 HARD_CASES = (
     *("bumpy", "small_turns", "small_lane_changes", "hills", "bends", "roundabouts", "creeping", "reversing"),
-    *("idling", "smooth_cruise", "winding", "swerving"),
+    *("idling", "smooth_cruise", "winding", "swerving", "grip_limit", "low_rate", "pocket", "dropouts"),
 )
 SHOWN = ("accuracy", "event precision", "event recall", "14-class F1")
 
@@ -91,15 +95,31 @@ def gentle_motorway(model):
     return rows
 
 
+def reversing(model):
+    """Drives of four minutes that park and back out, in which forward was at any time taken for backward."""
+    backwards, sure = dict.fromkeys(MODES, 0), {mode: [] for mode in MODES}
+    for index in range(100):
+        drive = simulate_drive(240, (SEED, index), SCENARIOS["reversing"])
+        chunks = log_chunks(replace(drive.recording, speed=None), Clock(), 3)
+        for mode, aligned in zip(MODES, model.align_log(chunks, "auto", *MODES.values()), strict=True):
+            backwards[mode] += bool((aligned.sure_mount[0, :, 0].numpy() @ drive.mount[0] < 0).any())
+            sure[mode].append(float((aligned.sure * aligned.valid).sum() / aligned.valid.sum()))
+    return {
+        mode: {"backwards, of 100": backwards[mode], "time with forward known": np.mean(sure[mode])} for mode in MODES
+    }
+
+
 def delays(model):
     """From the moment that something happens to the 0.2 s chunk after which a live stream tells of it."""
-    waits = {name: [] for name in ("start of a stop", "end of a stop", "start of a turn", "finished event")}
-    for drive in drives("town", 6, rates=(50,)):
-        log, stream, told, reported = drive.recording, imunet.Stream(model), [], {}
+    waits = {name: [] for name in ("start of a stop", "end of a stop", "start of a turn", "finished event", "alert")}
+    for drive in drives("town", 6, rates=(50,), temper=(0.2, 0.4)):
+        log, stream, told, reported, alerts = drive.recording, imunet.Stream(model), [], {}, []
         for start in range(0, len(log.time), 10):
             rows = slice(start, start + 10)
             now = log.time[rows][-1]
-            reported |= dict.fromkeys(stream.push(log.time[rows], log.accel[rows], log.gyro[rows]).events, now)
+            update = stream.push(log.time[rows], log.accel[rows], log.gyro[rows])
+            reported |= dict.fromkeys(update.events, now)
+            alerts += [(now, alert.label) for alert in update.alerts]
             told.append((now, stream.state))
         times, states = (np.array(column) for column in zip(*told, strict=True))
 
@@ -113,6 +133,12 @@ def delays(model):
                 waits["end of a stop"].append(wait(label.end, states != "stationary"))
             elif label.label == "turning":
                 waits["start of a turn"].append(wait(label.start, states == "turning"))
+        push = np.abs(gaussian_filter1d(np.gradient(drive.path.speed) * RATE, 0.15 * RATE)) / GRAVITY
+        for label in drive.labels:
+            if label.track == "longitudinal" and label.severity == "aggressive":
+                crossing = label.start + np.argmax(push[round(label.start * RATE) :] > AGGRESSIVE_G[label.label]) / RATE
+                told = (now for now, kind in alerts if kind == label.label and label.start < now < label.end + 1)
+                waits["alert"].append(next(told, np.inf) - crossing)
         pairs = measures.matched(sorted(reported), drive.labels)
         waits["finished event"] += [reported[event] - truth.end for truth, event in pairs if event]
     return {

@@ -9,9 +9,9 @@ from imunet.vocabulary import AGGRESSIVE_G
 LABELS = ["none", "left_turn", "right_turn", "left_lane_change", "accelerate", "brake", "pothole"]
 
 
-def piece(label, steps, finishing=1, dps=0, forward=0, g=0.2, shift=(0, 0)):
+def piece(label, steps, finishing=1, dps=0, forward=0, g=0.2, speed=20):
     index = INVALID if label is None else LABELS.index(label)
-    row = (index, np.eye(len(LABELS))[index], finishing, g, forward, np.radians(dps), shift)
+    row = (index, np.eye(len(LABELS))[index], finishing, g, forward, np.radians(dps), speed)
     return Steps(*(np.repeat([value], steps, 0) for value in row))
 
 
@@ -28,7 +28,7 @@ def labels(*pieces):
 
 
 def test_joining_revises_drops_and_cuts():
-    pause, turning = piece("none", 30), {"dps": 30, "g": 0.4, "shift": (3, 0)}
+    pause, turning = piece("none", 30), {"dps": 30, "g": 0.4}
     events = joined(
         *(piece("left_lane_change", 6, 0, **turning), piece("left_turn", 20, **turning), pause),
         *(piece("left_lane_change", 9, 0, **turning), pause),
@@ -44,13 +44,21 @@ def test_joining_revises_drops_and_cuts():
     ("label", "enough", "too_little"),
     [
         ("left_turn", {"dps": 20}, [{"dps": 5}, {"dps": -20}]),
-        ("left_lane_change", {"shift": (3, 0)}, [{"shift": (1, 0)}, {"shift": (0, 3)}]),
         ("brake", {"forward": -1}, [{"forward": -0.2}, {"forward": 1}]),
     ],
 )
 def test_a_finished_event_must_have_done_what_it_says(label, enough, too_little):
     assert labels(piece(label, 15, **enough)) == [label]
     assert [labels(piece(label, 15, **little)) for little in too_little] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("dps", "curve", "speed", "found"), [(2, 0, 20, 1), (2, 4, 20, 1), (2, 0, 10, 0), (-2, 0, 20, 0), (0, 4, 20, 0)]
+)
+def test_a_lane_change_moves_across_the_road(dps, curve, speed, found):
+    """Two seconds of steering each way at 2 °/s and 20 m/s move a car over by 2.8 m."""
+    halves = [piece("left_lane_change", 10, dps=curve + side * dps, speed=speed) for side in (1, -1)]
+    assert len(labels(piece("none", 20, dps=curve), *halves)) == found
 
 
 def test_a_class_of_the_users_has_no_such_test():
@@ -70,6 +78,7 @@ def test_a_peak_is_in_the_events_own_direction():
         (-40, 170, -40, "left_turn"),
         (0, 170, -60, "left_turn"),
         (0, 270, 0, "left_turn"),
+        (-110, 180, -120, "u_turn"),
     ],
 )
 def test_a_u_turn_leaves_the_car_heading_back(before, degrees, after, label):

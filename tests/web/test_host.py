@@ -35,7 +35,7 @@ class Scripted(StepFinder):
         self.outputs |= {name: np.float32(held(1)[:, 0] > 0.1) for name in ("state_valid", "event_valid")}
         self.outputs |= {"finishing": held(3), "intensity": held(3) / 2, "motion": 4 * held(3) - 2}
         reasons = np.float32(rng.integers(1, 5, steps)) * (1 - self.outputs["state_valid"])
-        self.outputs |= {"state_reason": reasons, "shift": 2.2 * held(2), "push": held(1)[:, 0] - 0.5}
+        self.outputs |= {"state_reason": reasons, "event_speed": 20 * held(1)[:, 0], "push": held(1)[:, 0] - 0.5}
 
     def layout(self, causal):
         return LAYOUT

@@ -14,7 +14,7 @@ class FeatureSet(NamedTuple):
     context: tuple[str, ...]
 
 
-_SITUATION = ("known", "sure", "has_speed", *LEVELS)
+_SITUATION = ("known", "sure", "has_speed", "sparseness", *LEVELS)
 _VIBRATION = tuple(Taps(energy, 2.0) for energy in ENERGIES)
 
 STILL = FeatureSet(
@@ -22,6 +22,9 @@ STILL = FeatureSet(
         *_VIBRATION,
         Taps("yaw_size", 0.5 * DEGREE),
         Taps("forward", 0.5, 2),
+        Taps("forward", 5 * 2.0, 1, "integral"),
+        Taps("pitch_fit", 0.3),
+        Taps("yaw_fit", 0.3),
         Taps("speed", 0.7),
         Taps("has_speed", 1),
         Taps("valid", 1),

@@ -5,18 +5,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from imunet.nn.filter_bank import shift_kernel
 from imunet.nn.memory import Memory
 from imunet.nn.signals import Signals
 
-PAST_STEPS = 64
+PAST_STEPS = 20
 NEIGHBOUR_SHARE = 0.22  # in a peak; with the steps' own taper, a Gaussian of 0.15 s
 WIDE_STEPS, NOISE_STEPS = 2.2, 20  # a Gaussian's width, and how far to each side noise is measured
-NOISY = 0.55  # m/s² of step-to-step noise at which a peak is half smoothed away
+NOISY = 0.5  # m/s² of step-to-step noise at which a peak at 5 Hz is half smoothed away; more with more samples
 NOISE_MARGIN = 0.35  # of that noise: what it still adds to the highest point of a widely smoothed push
-SHIFT_STEPS = (12, 18, 26, 36, 48, 62)  # the lengths over which a lane change is tried
 ALERT_STEPS, ALERT_RATIO = 4, 1.8  # a push counts as at most this many times its recent mean, which a jolt has none of
-_PUSHES = ("pedal", "sideways", "horizontal")
+_PUSHES = ("pedal", "unexplained", "horizontal")  # the second is what speed × yaw rate leaves of sideways
 
 
 class Measured(NamedTuple):
@@ -25,16 +23,15 @@ class Measured(NamedTuple):
     pedal: Tensor  # m/s², forward
     sideways: Tensor  # m/s², to the left
     horizontal: Tensor  # m/s², a size
-    shift: Tensor  # (batch, time, 2): the most metres that the car moved over around this step, leftward and rightward
     push: Tensor  # m/s², forward, one step late
 
 
 class Measures(nn.Module):
-    """Peaks are smoothed over 0.15 s, and for longer where vibration has aliased into them."""
+    """Peaks are smoothed over 0.15 s, and for longer where vibration has aliased into few samples."""
 
     smoothing: Tensor
     nearby: Tensor
-    shifts: Tensor
+    narrow: Tensor
     latest: Tensor
 
     def __init__(self, delay: int) -> None:
@@ -51,7 +48,7 @@ class Measures(nn.Module):
         buffers = {
             "smoothing": torch.stack([narrow(0), wide, roughness / 6**0.5]).repeat(len(_PUSHES), 1),
             "nearby": (near / near.sum()).repeat(len(_PUSHES), 1),
-            "shifts": torch.stack([shift_kernel(offsets, min(delay - steps / 2, 0), steps) for steps in SHIFT_STEPS]),
+            "narrow": narrow(0)[None],
             "latest": torch.stack([narrow(delay - 1), ALERT_RATIO * recent / ALERT_STEPS]),
         }
         for name, kernels in buffers.items():
@@ -60,21 +57,24 @@ class Measures(nn.Module):
     def forward(self, signals: Signals, memory: Memory) -> Measured:
         steps, count = self.smoothing.shape[-1] - 1, len(_PUSHES)
         turning = signals.pick(["velocity"]) * signals.pick(["yaw"])
-        pushes = memory.extend("pushes", signals.pick(_PUSHES), steps, dim=2)
+        pedal, sideways, horizontal = signals.pick(("pedal", "sideways", "horizontal")).split(1, 1)
+        # The gyro feels little vibration, so its share of a sideways push needs no wider smoothing.
+        pushes = memory.extend("pushes", torch.cat([pedal, sideways - turning, horizontal], 1), steps, dim=2)
         narrow, wide, rough = (
             nn.functional.conv1d(pushes, self.smoothing, groups=count).unflatten(1, (count, -1)).unbind(2)
         )
         variance = nn.functional.conv1d(memory.extend("noise", rough * rough, steps, dim=2), self.nearby, groups=count)
-        doubt = variance**2 / (variance**2 + NOISY**4)
+        noisiness = variance**2 * signals.pick(["sparseness"]) ** 3
+        doubt = noisiness / (noisiness + NOISY**4)
         margin = NOISE_MARGIN * (variance + 1e-6).sqrt()
         peaks = narrow + doubt * (_toward_zero(wide, margin) - narrow)
 
-        shifts = nn.functional.conv1d(memory.extend("turning", turning, steps, dim=2), self.shifts)
-        shift = torch.cat([shifts.amax(1, keepdim=True), -shifts.amin(1, keepdim=True)], 1)
+        turning = nn.functional.conv1d(memory.extend("turning", turning, steps, dim=2), self.narrow)
         sharp, lasting = nn.functional.conv1d(pushes[:, :1], self.latest).split(1, 1)
         push = torch.minimum(torch.maximum(sharp, lasting.clamp(max=0)), lasting.clamp(min=0))
         push = _toward_zero(push, 4 * (doubt * margin)[:, :1])
-        return Measured(*peaks.mT.split(1, -1), shift.mT, push.mT)
+        pedal, unexplained, horizontal = peaks.mT.split(1, -1)
+        return Measured(pedal, turning.mT + unexplained, horizontal, push.mT)
 
 
 def _toward_zero(values: Tensor, by: Tensor) -> Tensor:

@@ -69,7 +69,8 @@ class Recognizer(StepModel):
         scores, signals = chain(aligned.signals, memory)
         reach = chain.reach
         measured = chain.measures(signals, memory / "measures")
-        yaw, known, still = memory.delay("late", signals.pick(("yaw", "known", "still")).mT, reach.event).split(1, -1)
+        late = memory.delay("late", signals.pick(("yaw", "known", "still", "velocity")).mT, reach.event)
+        yaw, known, still, velocity = late.split(1, -1)
         sure = aligned.sure * aligned.valid
         # A stream has seen a little of what came next, and goes by what it knows now.
         known = known * (aligned.sure if chain.causal else memory.delay("sure", sure, reach.still + reach.event)) > 0.5
@@ -104,7 +105,7 @@ class Recognizer(StepModel):
             )
         outputs |= {
             "motion": torch.cat([pedal, sideways, yaw], -1),
-            "shift": measured.shift,
+            "event_speed": velocity[..., 0].abs(),
             "event_valid": _event_valid(chain, aligned, memory)[..., 0],
             "mount_matrix": aligned.sure_mount,
             "mount_known": sure[..., 0],

@@ -13,7 +13,20 @@ LEVELS = tuple(f"{level}_{energy}" for level in ("quiet", "moving") for energy i
 # Over the last seconds: the speed that left acceleration over yaw rate shows, their correlation, and the size of that
 # rate; the same for heave and pitch rate; and vibration, over this device's usual.
 SPEED_CUES = ("yaw_speed", "pitch_speed", "yaw_fit", "pitch_fit", "yaw_power", "pitch_power", "vibration")
-_SCALARS = ("forward", "left", "pitch", "roll", "yaw", "horizontal", "known", "sure", "valid", "speed", "has_speed")
+_SCALARS = (
+    "forward",
+    "left",
+    "pitch",
+    "roll",
+    "yaw",
+    "horizontal",
+    "known",
+    "sure",
+    "valid",
+    "speed",
+    "has_speed",
+    "sparseness",
+)
 SIGNALS = (*_SCALARS, *ENERGIES, *LEVELS, *SPEED_CUES)
 
 # Stands in for forward until that is known. No usual mount has it pointing up.
@@ -35,6 +48,7 @@ class Aligned(NamedTuple):
     reason: Tensor  # 0 where the state can be judged, and otherwise 1 + an index into `vocabulary.REASONS`
     speed: Tensor  # m/s, the log's own
     has_speed: Tensor
+    sparseness: Tensor  # steps from one sample to the next: 1 at 5 Hz
     energies: Tensor  # (batch, time, len(ENERGIES)), logarithms on a scale of about 1
     levels: Tensor  # (batch, time, len(LEVELS)), their means for this device, at rest and moving
     speed_cues: Tensor  # (batch, time, len(SPEED_CUES)), on a scale of about 1

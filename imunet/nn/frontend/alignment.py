@@ -84,6 +84,7 @@ def align(
         reason=torch.where(plausible | (trust.reason > 0), trust.reason, SENSOR),
         speed=step.speed * trust.has_speed,
         has_speed=trust.has_speed,
+        sparseness=step.sparseness,
         energies=step.energies,
         levels=torch.cat([device.quiet_energies, device.moving_energies], -1),
         speed_cues=speed_cues,

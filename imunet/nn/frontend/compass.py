@@ -54,7 +54,9 @@ class CueReader(nn.Module):
         wobble, swing = motions.wobble, motions.swing
         shifts = motions.shift, motions.earlier_shift, motions.earliest_shift
         pushes = torch.stack([motion.push for motion in (wobble, swing, *shifts)], 2)
-        sideways, along = (pushes / (length(pushes) + 0.02)).split([AXES, POINTERS - AXES], 2)
+        # Windows that a stream has barely reached contrast the present with itself.
+        begun = (3 * windows.long.valid - 1).clamp(0, 1)[..., None]
+        sideways, along = (pushes * (begun / (length(pushes) + 0.02))).split([AXES, POINTERS - AXES], 2)
         turns = torch.stack([wobble.turn, swing.turn], 2)
         cornering_speeds = length(pushes[:, :, :AXES]) / (turns.abs() + 1e-4)
         onward = ((cornering_speeds - FASTEST_REVERSE) / (SURELY_FORWARD - FASTEST_REVERSE)).clamp(0, 1)

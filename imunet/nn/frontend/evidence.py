@@ -37,6 +37,7 @@ class Evidence(NamedTuple):
     has_speed: Tensor
     sampled: Tensor  # 1 unless in a gap
     dropout: Tensor  # 1 in a gap that is short
+    sparseness: Tensor  # steps from one sample to the next
     straight: Tensor  # how well the acceleration shows gravity
     quiet: Tensor  # how well the rate shows the gyro's bias
     moving: Tensor  # how far the step counts as driving
@@ -103,6 +104,7 @@ def weigh(windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
         has_speed=now.has_speed,
         sampled=sampled.to(energies.dtype),
         dropout=(~sampled & (now.valid + now.dropout > 0.6)).to(energies.dtype),
+        sparseness=long.sparseness / long.valid.clamp(min=0.01),
         straight=1 / (1 + (dot(now.gyro, motions.up) ** 2 + motions.shortly.yaw) ** 2 / (2 * CORNERING_RATE**2) ** 2)
         + 0.003,
         quiet=long.valid**3 * steady / (300 * (unrest + (0.04 * DEGREE) ** 2)),

@@ -12,7 +12,7 @@ FRAME_RATE = 50  # Hz
 FRAMES_PER_STEP = round(STEP_SECONDS * FRAME_RATE)
 MAX_GAP_SECONDS = 60.0  # a longer gap counts as this long
 MAX_DROPOUT_SECONDS = 2.0  # a gap up to this long does not end an event
-CHANNELS = 10  # of an inertial sensor's frames
+CHANNELS = 11  # of an inertial sensor's frames
 TICKS_PER_SECOND = 1_000_000  # whole ticks add up without drift
 
 _FRAME_TICKS = TICKS_PER_SECOND // FRAME_RATE
@@ -29,10 +29,11 @@ class Channels(NamedTuple):
     has_speed: Tensor  # (..., 1) share of the frame
     valid: Tensor  # (..., 1) share of the frame that is not a gap
     dropout: Tensor  # (..., 1) share of the frame that is a gap, but a short one
+    sparseness: Tensor  # (..., 1) steps from one sample to the next: 1 at 5 Hz, and 0 in a gap
 
     @classmethod
     def of(cls, frames: Tensor) -> "Channels":
-        return cls(*frames.split([3, 3, 1, 1, 1, 1], -1))
+        return cls(*frames.split([3, 3, 1, 1, 1, 1, 1], -1))
 
 
 class Framer(nn.Module):
@@ -46,15 +47,18 @@ class Framer(nn.Module):
             dt: (N,) seconds since the sample before; 0 for a stream's first.
 
         Returns:
-            (S + 1, 10, C + 4): S finished steps of ten frames, then the unfinished one. The channels are the
-            readings, and then the last four of `Channels`.
+            (S + 1, 10, C + 5): S finished steps of ten frames, then the unfinished one. The channels are the
+            readings, and then the last five of `Channels`.
         """
         readings, speed = samples.split([samples.shape[1] - 1, 1], 1)
         finite = (readings.abs() < _MAX_READING).to(samples.dtype).amin(1, keepdim=True) > 0
         has_speed, valid = (speed >= 0) & (speed < _MAX_READING), finite & (dt <= MAX_STEP_SECONDS)[:, None]
         dropout = ((dt > MAX_STEP_SECONDS) & (dt <= MAX_DROPOUT_SECONDS))[:, None]
         flags = torch.cat([has_speed, valid, dropout], 1).to(samples.dtype)
-        values = torch.cat([readings.where(finite, 0), speed.where(has_speed, 0), flags], 1)
+        values = torch.cat(
+            [readings.where(finite, 0), speed.where(has_speed, 0), flags, (dt[:, None] / STEP_SECONDS).where(valid, 0)],
+            1,
+        )
         values = nn.functional.pad(values, (0, 1), value=1)  # adds up to the share of each frame that is filled
         width = values.shape[1]
 

@@ -42,8 +42,7 @@ class Motions(NamedTuple):
     @classmethod
     def of(cls, windows: Windows) -> "Motions":
         now, before, two_before, brief, short, earlier, earliest, oldest, long = (
-            window.inertial
-            for window in windows[:-2]  # type: ignore[attr-defined]
+            window.inertial for window in windows[:-2]
         )
         contrasts = {
             "change": now - before,

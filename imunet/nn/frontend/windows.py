@@ -34,6 +34,7 @@ class Window(NamedTuple):
     has_speed: Tensor  # 0 or 1
     valid: Tensor  # the share that is not a gap
     dropout: Tensor  # the share that is a short gap
+    sparseness: Tensor  # steps from one sample to the next
 
     @property
     def accel(self) -> Tensor:
@@ -99,7 +100,7 @@ class WindowMeans(nn.Module):
         channels = Channels.of(frames)
         weight = channels.valid + GAP_WEIGHT
         inertial = torch.cat([channels.accel, channels.gyro], -1)
-        flags = channels.speed, channels.has_speed, channels.valid, channels.dropout
+        flags = channels.speed, channels.has_speed, channels.valid, channels.dropout, channels.sparseness
         rising, falling = (self.taper @ torch.cat([inertial * weight, *flags, weight], -1)).unbind(2)
         means, plain = self.trailing(memory.delay("rising", rising, 1) + falling, memory)
 
@@ -111,6 +112,7 @@ class WindowMeans(nn.Module):
             has_speed,
             shares.valid,
             shares.dropout,
+            shares.sparseness,
         )
         windows = (Window(*(column[:, :, window] for column in columns)) for window in range(len(SPANS)))
         deviation = inertial - inertial.mean(2, keepdim=True)

@@ -20,7 +20,7 @@ from imunet.nn.signals import Signals
 from imunet.registry import register
 from imunet.vocabulary import DEGREE, GRAVITY
 
-GATE_SIGNALS = ("known", "sure", "valid", "still", "has_speed", *ENERGIES, *LEVELS, *SPEED_CUES)
+GATE_SIGNALS = ("known", "sure", "valid", "still", "has_speed", "sparseness", *ENERGIES, *LEVELS, *SPEED_CUES)
 GATE_SIZES = {
     "yaw": 2 * DEGREE,
     "forward": 0.5,

@@ -32,6 +32,7 @@ VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
 PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.25
 CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
 USUAL_SPEED_SD, LEAST_SPEED_SD = 3.0, 0.15  # m/s
+REAL_ERROR_RATIO = 1.45  # real roads and devices err by more than the simulator's, which the spread must cover
 MIN_CROP_SECONDS = 20
 MIN_JUDGED_SECONDS = 5  # of a crop, after the look-ahead has passed
 
@@ -54,7 +55,7 @@ def speed_loss(signals: Signals, speed: Tensor) -> Tensor:
     spread = signals["velocity_sd"] if "velocity_sd" in signals.names else torch.full_like(error, USUAL_SPEED_SD)
     spread = spread + LEAST_SPEED_SD
     # Surprise alone would care little for the large errors, which are the ones that users see.
-    return ((2**0.5 * error / spread + spread.log() + error / USUAL_SPEED_SD) * scored).mean()
+    return ((2**0.5 * REAL_ERROR_RATIO * error / spread + spread.log() + error / USUAL_SPEED_SD) * scored).mean()
 
 
 def _heads(model: Model | None) -> Heads:
