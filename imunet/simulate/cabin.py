@@ -10,6 +10,7 @@ from imunet.simulate.scenarios import Scenario
 from imunet.simulate.vehicle import Body
 
 USABLE_TILT, USABLE_YAW = np.radians(12), np.radians(25)  # a device that slips further has lost its mount
+LEISURELY, HURRIED = (12, 200), (45, 200)  # °/s of a swivel at rest, and on the move
 
 
 class Cabin:
@@ -75,7 +76,7 @@ class Cabin:
             rng.uniform(0.1, 0.6) * np.clip(band_noise(rng, self.count, 0.01, rng.uniform(0.05, 0.6)), -2, 2)
         )
         ringing = (in_phase * np.cos(carrier) + quadrature * np.sin(carrier)) * (self.body.shaking * surface)[:, None]
-        self.carriage.rates += np.radians(degrees_per_second) * ringing * [1, 1, rng.uniform(0.15, 0.8)]
+        self.carriage.rates += np.radians(degrees_per_second) * ringing * [1, 1, log_uniform(rng, 0.2, 1.8)]
         self.carriage.accel += accel * ringing @ rng.normal(0, 0.6, (3, 3))
 
     def _give(self, compliance: float) -> None:
@@ -114,6 +115,6 @@ class Cabin:
             if at < free + 5 * RATE:
                 continue
             if rng.random() * per_hour < scenario.swivels_per_hour:
-                free = self.hand.swivel(at)
+                free = self.hand.swivel(at, HURRIED if self.body.shaking[at] else LEISURELY)
             else:
                 free = self.hand.pick_up(at, log_uniform(rng, *scenario.seconds_in_hand))

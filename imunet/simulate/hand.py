@@ -81,11 +81,11 @@ class Hand:
         self.carriage.mark(start, end, HANDLED)
         return end
 
-    def swivel(self, start: int) -> int:
+    def swivel(self, start: int, degrees_per_second: Range) -> int:
         """Turn the device about the vertical, on a table, in a cup holder or on a ball joint."""
         rng, angles = self.rng, np.zeros(3)
-        degrees = rng.uniform(45, 180)
-        seconds = float(np.clip(degrees / log_uniform(rng, 25, 200), 0.4, 4))
+        degrees = log_uniform(rng, 40, 185)
+        seconds = float(np.clip(degrees / log_uniform(rng, *degrees_per_second), 0.4, 5))
         angles[YAW] = rng.choice([-1, 1]) * np.radians(degrees)
         self.carriage.turn(start, seconds, angles, self.lever(0.002, 0.05), log_uniform(rng, 0.02, 0.5))
         if rng.random() < 0.5:

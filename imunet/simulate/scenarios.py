@@ -54,6 +54,7 @@ class Scenario:
     temper: Range = (0.02, 0.6)  # share of manoeuvres that are made hard
     roughness: Range = (0.04, 0.6)  # m/s² of heave below 2 Hz, at town speed
     broken_road: float = 0.0  # chance of patches with potholes, which rock the car
+    kerbs_per_hour: float = 0.0  # of slow driving; speed humps count too
     slope: Range = (0.004, 0.08)  # RMS gradient
     wobble: Range = (0.04, 0.25)  # m of lane keeping, RMS
     lane_shift: Range = (2.7, 4.2)  # m
@@ -126,7 +127,9 @@ SCENARIOS = {
         moves={"slalom": 2, "hairpin": 2, "chicane": 2, "launch": 1.5, "cruise": 1.5, "change_speed": 0.5},
         temper=(0.5, 0.9),
     ),
-    "broken_road": Scenario(roads=("town",), broken_road=1, holders={"fixed": 2, "springy": 2, "pocket": 1}),
+    "broken_road": Scenario(
+        roads=("town",), broken_road=1, kerbs_per_hour=100, holders={"fixed": 2, "springy": 2, "pocket": 1}
+    ),
     "backing_out": Scenario(roads=("town",), backs_out=1),
     "low_rate": Scenario(rates=LOW_RATES, holders={"fixed": 2, "springy": 1}),
     "dropouts": Scenario(dropouts_per_hour=300),
@@ -134,7 +137,7 @@ SCENARIOS = {
     "springy_holder": Scenario(holders={"springy": 1}),
     "pocket": Scenario(holders={"pocket": 3, "bag": 1}),
     "cup_holder": Scenario(holders={"cup": 1}),
-    "swivelled": Scenario(swivels_per_hour=40),
+    "swivelled": Scenario(swivels_per_hour=60),
     "picked_up": Scenario(remounts_per_hour=30, placed_by_hand=0.5),
     "in_hand": Scenario(remounts_per_hour=60, seconds_in_hand=(15, 120)),
     "door_to_door": Scenario(
@@ -143,5 +146,5 @@ SCENARIOS = {
     "walking": Scenario(vehicle=False, activities=ON_FOOT),
     "running": Scenario(vehicle=False, activities={"run": 5, "walk": 1, "stand": 1}),
     "phone_in_use": Scenario(vehicle=False, activities={"use_phone": 5, "walk": 0.5, "put_down": 0.5}),
-    "lying_still": Scenario(vehicle=False, remounts_per_hour=30, swivels_per_hour=30),
+    "lying_still": Scenario(vehicle=False, remounts_per_hour=30, swivels_per_hour=120),
 }

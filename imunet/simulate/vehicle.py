@@ -11,6 +11,8 @@ from imunet.simulate.driver import Path
 from imunet.simulate.noise import RATE, Range, add_at, along_road, arrivals, band_noise, log_uniform, rate_of
 from imunet.simulate.scenarios import Scenario
 
+WHEELBASE = 2.7  # m
+
 
 @dataclass
 class Body:
@@ -69,6 +71,16 @@ def _broken_surface(rng: np.random.Generator, distance: np.ndarray, shaking: np.
     return 1 + rng.uniform(0.5, 2) * patches * texture, jolts
 
 
+def _kerbs(rng: np.random.Generator, speed: np.ndarray, per_hour: float) -> np.ndarray:
+    """Knocks (3, N), as each axle in turn climbs a driveway's kerb or a speed hump, often at an angle."""
+    knocks, places = np.zeros((3, len(speed))), arrivals(rng, len(speed), per_hour / 3600)
+    for at in places[(speed[places] > 1) & (speed[places] < 9)]:
+        sizes = log_uniform(rng, 1.5, 7) * rng.normal(size=3) * [0.5, 0.7, 1]
+        for start, nod in ((at, 1), (at + int(WHEELBASE / speed[at] * RATE), -1)):
+            add_at(knocks.T, start, np.outer(_ringing(rng), sizes * [1, nod, 1]))
+    return knocks
+
+
 def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     """Carry `path` over slopes, banking and bumps on a sprung body."""
     speed, yaw_rate, count = path.speed, path.yaw_rate, len(path.speed)
@@ -96,9 +108,13 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
     heave += speed * rate_of(slope)  # pressed down in a dip, and light over a crest
     knocks = _knocks(rng, speed)
+    if scenario.kerbs_per_hour:
+        knocks += _kerbs(waves, speed, scenario.kerbs_per_hour)
+    twist = np.zeros(count)
     if scenario.broken_road and waves.random() < scenario.broken_road:
         harder, jolts = _broken_surface(waves, distance, shaking)
-        shaking, knocks, shimmy = shaking * harder, knocks + jolts, shimmy * harder**2
+        shaking, knocks = shaking * harder, knocks + jolts
+        twist = log_uniform(waves, 0.008, 0.07) * (jolts[2] * waves.choice([-1, 1]) + shimmy * (harder - 1))
     sprung = gaussian_filter1d(np.stack([forward, left]), 0.1 * RATE)
     pitch = -slope - rng.uniform(0.002, 0.009) * sprung[0]  # nose down is positive
     pitch += (nod * log_uniform(rng, 0.5, 2) + knocks[1]) * 0.006
@@ -115,8 +131,9 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
         ],
         1,
     )
+    twist += shimmy * log_uniform(rng, 2e-3, 0.015)
     gyro = np.stack(
-        [roll_rate - pitch * yaw_rate, pitch_rate + roll * yaw_rate, yaw_rate + shimmy * log_uniform(rng, 2e-3, 0.015)],
+        [roll_rate - pitch * yaw_rate, pitch_rate + roll * yaw_rate, yaw_rate + twist],
         1,
     )
     return Body(accel, gyro, rng.uniform(0, 2 * np.pi) + np.cumsum(yaw_rate) / RATE, shaking)

@@ -55,10 +55,12 @@ def test_labels_follow_the_definitions():
     for label in drive.labels:
         rows = slice(round(label.start * RATE), round(label.end * RATE))
         turned, speed = np.degrees(drive.path.road_yaw_rate[rows].sum() / RATE), np.abs(drive.path.speed[rows])
+        around = slice(max(rows.start - 5 * RATE, 0), rows.stop + 5 * RATE)
+        off_back = abs(abs(np.degrees(drive.path.road_yaw_rate[around].sum() / RATE)) - 180)
         holds = {
-            "left_turn": 40 < turned < 136,
-            "right_turn": 40 < -turned < 136,
-            "u_turn": abs(turned) > 134,
+            "left_turn": turned > 40 and (turned < 136 or off_back > 44),
+            "right_turn": -turned > 40 and (-turned < 136 or off_back > 44),
+            "u_turn": abs(turned) > 134 and off_back < 46,
             "accelerate": speed[-1] > speed[0] + 0.8,
             "brake": speed[-1] < speed[0] - 0.8,
             "stationary": speed.max() < 0.1,

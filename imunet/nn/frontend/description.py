@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from imunet.nn.filter_bank import pick
 from imunet.nn.frontend.framing import STEP_SECONDS, Channels
 from imunet.nn.memory import Memory
 
@@ -17,7 +18,9 @@ FLOOR = 5e-4  # of a typical energy; anything quieter is the sensor's own noise
 SCALES = ("change", "now", "sway", "held")
 # Acceleration and rate along gravity, then the same across it.
 PARTS = ("heave", "yaw", "surge", "tilt")
-DESCRIBED = (*(f"{part}_{scale}" for part in PARTS for scale in SCALES), "rattle", "shake", "rhythm", "valid")
+ENERGIES = (*(f"{part}_{scale}" for part in PARTS for scale in SCALES), "rattle", "shake")
+SIZES = ("yaw_now", "surge_now", "tilt_sway")  # a logarithm hardly parts the most that a car can do from more
+DESCRIBED = (*ENERGIES, *(f"{name}_size" for name in SIZES), "rhythm", "valid")
 
 
 def _last(steps: int) -> Tensor:
@@ -47,7 +50,8 @@ class Describer(nn.Module):
 
     Most are log energies of a part of the motion, at one time scale: the `change` from the step before, the step
     `now`, the `sway` of 0.6 s about 1.4 s, and what is `held` for 1.4 s. `rattle` and `shake` are those of acceleration
-    and rate within a step. `rhythm` is the share of the heave that lies in one tone, as a gait's does.
+    and rate within a step. A `_size` is in typical sizes, with no logarithm. `rhythm` is the share of the heave that
+    lies in one tone, as a gait's does.
     """
 
     scales: Tensor
@@ -70,7 +74,7 @@ class Describer(nn.Module):
         """`frames` (batch, steps, 10, 9), from `Framer`, to (batch, steps, len(DESCRIBED))."""
         batch = frames.shape[0]
         means = frames.mean(2, keepdim=True)
-        step, variance = Channels.of(means[:, :, 0]), Channels.of((frames - means).square().mean(2))
+        step, variance = Channels.of(means[:, :, 0]), Channels.of((frames - means).square_().mean(2))
         within_step = torch.stack([variance.accel.sum(2), variance.gyro.sum(2)], 1) / self.typical_energies
 
         history = self._history(torch.cat([step.accel, step.gyro], 2).mT, memory)
@@ -82,8 +86,9 @@ class Describer(nn.Module):
         along_energy, across_energy = (part.square().sum(2).flatten(1, 2) for part in (along, across))
 
         energies = torch.cat([along_energy, across_energy, within_step], 1)
+        sizes = pick(energies, {name: row for row, name in enumerate(ENERGIES)}, SIZES).sqrt()
         rhythm = self._rhythm(along[:, PARTS.index("heave"), :, SCALES.index("change")], memory)
-        return torch.cat([(energies + FLOOR).log(), rhythm, step.valid.mT], 1).mT
+        return torch.cat([(energies + FLOOR).log(), sizes, rhythm, step.valid.mT], 1).mT
 
     def _history(self, steps: Tensor, memory: Memory) -> Tensor:
         """`steps` (batch, 6, time) and those before them. Before a stream began, all was as in its first step."""

@@ -11,6 +11,7 @@ from imunet import simulate
 from imunet.errors import InputError
 from imunet.io import Recording
 from imunet.simulate import SCENARIOS, Scenario, simulate_drive
+from imunet.simulate.noise import log_uniform
 from imunet.simulate.scenarios import LOOSE_HOLDERS, LOW_RATES
 from imunet.train.data.examples import Example
 from imunet.vocabulary import UNKNOWN
@@ -55,8 +56,8 @@ class SimulatedDrive:
 
 def as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
     """Gives some drives a slow logger, a loose device, dropouts, a racing driver, bad speed or a start in reverse."""
-    if rng.random() < 0.14:
-        scenario = replace(scenario, rates=LOW_RATES)
+    if rng.random() < 0.14 or scenario.rates == LOW_RATES:
+        scenario = replace(scenario, rates=loose_low_rates(rng))
     if rng.random() < 0.18 and list(scenario.holders) == ["fixed"]:
         scenario = replace(scenario, holders=LOOSE_HOLDERS)
     if rng.random() < 0.06:
@@ -68,10 +69,17 @@ def as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
         earth_axes=scenario.earth_axes or 0.05,
         gaps_per_hour=3,
         wrong_tilt_axes=0.05,
+        kerbs_per_hour=scenario.kerbs_per_hour or 40,
         broken_road=scenario.broken_road or 0.06 * ("town" in scenario.roads),
         speed_faults=scenario.speed_faults or 0.4,
         backs_out=scenario.backs_out or 0.06 * ("town" in scenario.roads),
     )
+
+
+def loose_low_rates(rng: np.random.Generator) -> tuple[float, ...]:
+    """Mostly a little off their round values, so that samples fall anywhere in a model's step."""
+    error = log_uniform(rng, 0.001, 0.08) if rng.random() < 0.75 else 0
+    return tuple(rate * (1 + error) for rate in LOW_RATES)
 
 
 def _nearly_square(recording: Recording, mount: np.ndarray, rng: np.random.Generator) -> Recording:

@@ -2,18 +2,13 @@
 
 from pathlib import Path
 
-from lightning.pytorch.cli import LightningCLI
-
+from imunet.train.front_end import fit_part
 from imunet.train.situation.data import SituationData
 from imunet.train.situation.task import SituationTask
 
 
 def main(argv: list[str] | None = None) -> None:
-    defaults = {"default_config_files": [str(Path(__file__).with_name("config.yaml"))]}
-    cli = LightningCLI(
-        SituationTask, SituationData, save_config_callback=None, parser_kwargs=defaults, args=argv, run=False
-    )
-    cli.trainer.fit(cli.model, cli.datamodule)
+    fit_part(SituationTask, SituationData, Path(__file__).with_name("config.yaml"), argv)
 
 
 if __name__ == "__main__":

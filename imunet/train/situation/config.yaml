@@ -4,8 +4,8 @@ model:
   output: runs/situation.safetensors
   learning_rate: 0.01
 data:
-  hours: 70
-  batch_size: 32
+  hours: 120
+  batch_size: 14
   scenarios:
     # Riding throughout
     mixed: 10
@@ -21,11 +21,11 @@ data:
     springy_holder: 4
     pocket: 9
     # Handled now and then
-    cup_holder: 4
-    swivelled: 9
+    cup_holder: 3
+    swivelled: 11
     picked_up: 9
     in_hand: 3
-    lying_still: 4
+    lying_still: 6
     # With no vehicle, for some of the time or all of it
     door_to_door: 9
     walking: 8
@@ -34,7 +34,7 @@ data:
 trainer:
   accelerator: cpu
   devices: 1
-  max_steps: 1500
+  max_steps: 2600
   gradient_clip_val: 1.0
   logger: false
   enable_checkpointing: false
