@@ -49,11 +49,12 @@ def test_the_gyro_explains_where_gravity_went_in_a_pick_up():
 
 def test_a_swivel_is_yaw_without_sideways_force():
     angles = []
-    for drive in drives("lying_still", 4, remounts_per_hour=0, slope=(0.004, 0.005)):
+    for drive in drives("lying_still", 4, remounts_per_hour=0):
         yaw, accel = drive.recording.gyro @ drive.mount[2], drive.recording.accel @ drive.mount.T
         for first, last in true_runs(drive.situation[:-RATE] == HANDLED):
             angles.append(abs(np.degrees((yaw[first : last + 2] - np.median(yaw)).sum() / RATE)))
-            assert np.linalg.norm(accel[first:last, :2].mean(0)) < 0.6
+            sideways = np.linalg.norm(accel[:, :2], axis=1)  # the table is not level
+            assert abs(np.median(sideways[first:last]) - np.median(sideways[first - RATE : first])) < 0.6
     assert len(angles) >= 3
     assert 35 < min(angles) < max(angles) < 192
 
