@@ -215,8 +215,8 @@ def by_trip(table, device, trip):
 
 def test_the_command_gives_the_events_of_the_logs_one_by_one(drives, tmp_path, capsys):
     parquet.write_table(drives[0], tmp_path / "fleet.parquet")
-    for _ in range(2):
-        assert main(["recognize", str(tmp_path), "--out", str(tmp_path)]) == 0
+    for by in ([], ["--by", "device_id, trip"]):
+        assert main(["recognize", str(tmp_path), "--out", str(tmp_path), *by]) == 0
         assert "Recognised 3 of 3 logs" in capsys.readouterr().out
     assert by_trip(parquet.read_table(tmp_path / "fleet_events.parquet"), "device_id", "trip") == drives[1]
 
