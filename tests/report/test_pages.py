@@ -220,7 +220,7 @@ def test_clock_times_speed_distance_trips_and_the_reason_for_unknown_time_are_sh
     assert "2024-05-01 23:58:00 UTC+02:00" in page.inner_text("header") and "unverified" in page.inner_text(".warning")
     assert page.locator("#events .harsh span").all_inner_texts()[:3] == ["00:03:00", "brake", "36"]
     assert all(
-        text in page.inner_text(".tiles") for text in ("5.1 km by GPS", "in no vehicle 1 min 30 s", "per 100 km")
+        text in page.inner_text(".tiles") for text in ("5.1 km\nby GPS", "in no vehicle 1 min 30 s", "per 100 km")
     )
     click_track(page, 0.4)
     assert "2024-05-02 00:0" in page.inner_text("#readout") and "unknown: in no vehicle" in page.inner_text("#readout")
