@@ -10,7 +10,7 @@ data:
 trainer:
   accelerator: cpu
   devices: 1
-  max_steps: 1500
+  max_steps: 2000
   gradient_clip_val: 1.0
   logger: false
   enable_checkpointing: false
