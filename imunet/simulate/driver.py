@@ -216,6 +216,21 @@ class Driver:
         self._wait(log_uniform(self.rng, 1, 15))
         self._reach(self.rng.uniform(14, 28), self.rng.uniform(4.5, 9))
 
+    def stab(self) -> None:
+        """Jabs of a second or so at either pedal, as in a race or a near miss, often with the wheel turned."""
+        rng = self.rng
+        if rng.random() < 0.5:
+            self._settle()
+            self._curve(rng.uniform(3, 9), self._side() * rng.uniform(1, 8))
+        for _ in range(rng.integers(1, 5)):
+            shape = pulse(rng.uniform(0.9, 2.2), *rng.uniform(0.2, 0.5, 2))
+            brakes = self.speed > 8 and rng.random() < self.speed / 25
+            change = (-rng.uniform(3, 9.5) if brakes else rng.uniform(2, 5.5)) * shape.sum() / RATE
+            change = max(change, 3 - self.speed) if brakes else change
+            self._append(self.speed + change * np.cumsum(shape) / shape.sum())
+            self.speed += change
+            self._wait(log_uniform(rng, 0.1, 5))
+
     def _back_out(self) -> None:
         """Leave a parking place or a driveway in reverse, straight or around a corner."""
         rng = self.rng

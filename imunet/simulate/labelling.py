@@ -24,11 +24,18 @@ TURN_PAUSE, TURN_TAIL = 1.5, 6  # s; a turn may pause, and run on into a gentler
 Span = tuple[int, int, str]
 
 
+def _presses(push: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Runs of pushing one way. A pause does not end one, but a push the other way does."""
+    for first, last in true_runs(push > -PEDAL_PEAK):
+        for start, end in true_runs(push[first:last] > PEDAL_EDGE, bridge=int(PEDAL_PAUSE * RATE)):
+            yield first + start, first + end
+
+
 def _pedal_events(speed: np.ndarray) -> list[Span]:
     accel = gaussian_filter1d(rate_of(np.abs(speed)), 0.3 * RATE)
     events: list[Span] = []
     for name, push in (("accelerate", accel), ("brake", -accel)):
-        for start, end in true_runs(push > PEDAL_EDGE, bridge=int(PEDAL_PAUSE * RATE)):
+        for start, end in _presses(push):
             if push[start:end].max() > PEDAL_PEAK and push[start:end].sum() / RATE > PEDAL_CHANGE:
                 events.append((start, end, name))
     return events

@@ -127,6 +127,10 @@ SCENARIOS = {
         moves={"slalom": 2, "hairpin": 2, "chicane": 2, "launch": 1.5, "cruise": 1.5, "change_speed": 0.5},
         temper=(0.5, 0.9),
     ),
+    "jabbing": Scenario(
+        roads=("town", "country"),
+        moves={"stab": 4, "cruise": 2, "turn": 1, "chicane": 0.5, "change_speed": 1, "stop": 0.5},
+    ),
     "broken_road": Scenario(
         roads=("town",), broken_road=1, kerbs_per_hour=100, holders={"fixed": 2, "springy": 2, "pocket": 1}
     ),

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from imunet.nn.frontend.aligned import Aligned
 from imunet.nn.frontend.compass import Compass, Votes
-from imunet.nn.frontend.evidence import Evidence, road_vibration
+from imunet.nn.frontend.evidence import PLAUSIBLE_SCALES, Evidence, road_vibration
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.frontend.sums import fading_sums
-from imunet.nn.frontend.trust import SENSOR, Trust
+from imunet.nn.frontend.trust import Trust
 from imunet.nn.memory import Memory
 from imunet.nn.vectors import across, cross, dot, length, unit
 from imunet.vocabulary import DEGREE, GRAVITY
@@ -20,10 +20,9 @@ KEEP_DEVICE, KEEP_MOUNT, KEEP_RECENT = (1 - STEP_SECONDS / seconds for seconds i
 
 LIKELY, SURE = 0.6, 0.88  # lengths of forward's posterior mean
 DECLARED_NATS = 20.0  # a declared mount is roughly right
-DOUBT_NATS = 4.0  # of recent votes against the mount, which put it aside
+DOUBT_NATS = 8.0  # of recent votes against the mount, which put it aside
 
 SCALE_TOLERANCE = 0.05  # a hard push lengthens gravity by this much too
-PLAUSIBLE_SCALES = (0.5, 2.0)
 TYPICAL_SPEED = 20.0  # m/s
 
 
@@ -67,7 +66,6 @@ def align(
 
     error = gravity.scale - 1
     accel = step.accel / (1 + error * (error.abs() / SCALE_TOLERANCE - 1).clamp(0, 1)).clamp(*PLAUSIBLE_SCALES)
-    plausible = (gravity.scale > PLAUSIBLE_SCALES[0]) & (gravity.scale < PLAUSIBLE_SCALES[1])
     yaw_bias = dot(device.quiet_gyro, up) / device.quiet_steps
     # A car cannot tilt for long, so the plain mean shows that bias well before any quiet spell does.
     tilting = step.gyro - (device.quiet_gyro + gravity.gyro) / (device.quiet_steps + gravity.steps)
@@ -80,8 +78,8 @@ def align(
         horizontal=length(across(accel, up)),
         known=known,
         sure=sure.to(up.dtype),
-        valid=torch.where(plausible, trust.valid, 0),
-        reason=torch.where(plausible | (trust.reason > 0), trust.reason, SENSOR),
+        valid=trust.valid,
+        reason=trust.reason,
         speed=step.speed * trust.has_speed,
         has_speed=trust.has_speed,
         sparseness=step.sparseness,

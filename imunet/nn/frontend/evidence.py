@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from imunet.nn.frontend.faults import stale_speed, stuck_sensor
 from imunet.nn.frontend.motions import Motions
 from imunet.nn.frontend.windows import Windows
-from imunet.nn.vectors import dot
-from imunet.vocabulary import DEGREE
+from imunet.nn.vectors import dot, length
+from imunet.vocabulary import DEGREE, GRAVITY
 
 _QUIETEST_ACCEL, _QUIETEST_RATE = 0.004, 0.015 * DEGREE  # RMS; any less counts as this much
 _FLOORS = {
@@ -24,6 +24,7 @@ _FLOORS = {
 }
 ENERGIES = tuple(_FLOORS)
 USUAL_OVER_QUIETEST = (25, 80 / 3)  # for acceleration and for rate: 0.1 m/s² and 0.4 °/s
+PLAUSIBLE_SCALES = (0.5, 2.0)  # of an accelerometer
 CORNERING_RATE = 5 * DEGREE
 
 
@@ -37,6 +38,7 @@ class Evidence(NamedTuple):
     has_speed: Tensor
     sampled: Tensor  # 1 unless in a gap
     dropout: Tensor  # 1 in a gap that is short
+    feels_gravity: Tensor  # 1 where the acceleration is of about its size
     sparseness: Tensor  # steps from one sample to the next
     straight: Tensor  # how well the acceleration shows gravity
     quiet: Tensor  # how well the rate shows the gyro's bias
@@ -90,7 +92,7 @@ def road_vibration(energies: Tensor) -> Tensor:
 
 def weigh(windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
     now, long = windows.now, windows.long
-    sampled = now.valid > 0.6
+    sampled, force = now.valid > 0.6, length(now.accel) / GRAVITY
     # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
     slow = (motions.drift, motions.last_drift, motions.swing, motions.earlier_swing)
     unrest = sum(motion.yaw + motion.tilt + 2e-4 * motion.surge for motion in slow)
@@ -104,6 +106,7 @@ def weigh(windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
         has_speed=now.has_speed,
         sampled=sampled.to(energies.dtype),
         dropout=(~sampled & (now.valid + now.dropout > 0.6)).to(energies.dtype),
+        feels_gravity=((force > PLAUSIBLE_SCALES[0]) & (force < PLAUSIBLE_SCALES[1])).to(energies.dtype),
         sparseness=long.sparseness / long.valid.clamp(min=0.01),
         straight=1 / (1 + (dot(now.gyro, motions.up) ** 2 + motions.shortly.yaw) ** 2 / (2 * CORNERING_RATE**2) ** 2)
         + 0.003,

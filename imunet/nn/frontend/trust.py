@@ -49,8 +49,9 @@ def judge(evidence: Evidence, situation: Tensor, causal: bool, memory: Memory) -
     stale_steps = STALE_STEPS_LIVE if causal else STALE_STEPS_OFFLINE
     stale = Suspicion(evidence.speed_frozen, evidence.against_speed).proven(stale_steps, causal, memory / "stale")
 
+    misscaled = memory.highest("gravity", evidence.feels_gravity, LONG_STEPS) < evidence.sampled
     on_foot = no_vehicle > handled
-    reason = torch.where(stuck, SENSOR, away * torch.where(on_foot, NO_VEHICLE, HANDLED))
+    reason = torch.where(stuck | misscaled, SENSOR, away * torch.where(on_foot, NO_VEHICLE, HANDLED))
     sound = (reason == 0).to(riding.dtype)
     teaches = sound * evidence.sampled
     in_gap = KEEP_IN_GAP + (1 - KEEP_IN_GAP) * present
