@@ -55,8 +55,9 @@ def test_labels_follow_the_definitions():
     for label in drive.labels:
         rows = slice(round(label.start * RATE), round(label.end * RATE))
         turned, speed = np.degrees(drive.path.road_yaw_rate[rows].sum() / RATE), np.abs(drive.path.speed[rows])
-        around = slice(max(rows.start - 5 * RATE, 0), rows.stop + 5 * RATE)
-        off_back = abs(abs(np.degrees(drive.path.road_yaw_rate[around].sum() / RATE)) - 180)
+        sides = slice(max(rows.start - 5 * RATE, 0), rows.start), slice(rows.stop, rows.stop + 5 * RATE)
+        arcs = np.degrees([drive.path.road_yaw_rate[side].sum() / RATE for side in sides])
+        off_back = abs(abs(turned + arcs[np.abs(arcs) < 70].sum()) - 180)
         holds = {
             "left_turn": turned > 40 and (turned < 136 or off_back > 44),
             "right_turn": -turned > 40 and (-turned < 136 or off_back > 44),

@@ -13,6 +13,8 @@ from imunet.nn.signals import Signals
 from imunet.nn.track_head import TrackHead
 from imunet.vocabulary import SITUATIONS
 
+# Training shows far more handling than real logs hold, so it takes odds of two to one against riding.
+LEAST_RIDING_CHANCE = 1 / 3
 PAST_STEPS, AHEAD_STEPS = 32, 16
 OFFLINE_STRIDE = 2  # steps for each decision; nobody waits for it, and it takes a third of the time
 WIDTH, VECTORS = 24, 128
