@@ -31,8 +31,10 @@ class Memory:
 
     def highest(self, name: str, x: Tensor, steps: int) -> Tensor:
         """The most that `x` (batch, time, channels) has been over the last `steps` >= 2 steps, this one included."""
-        # The pool for one dimension would fix the length in an exported graph.
-        return nn.functional.max_pool2d(self.extend(name, x, steps - 1)[:, None], (steps, 1), 1)[:, 0]
+        history = self.extend(name, x.mT, steps - 1, dim=2)
+        if torch.compiler.is_exporting():  # the faster pool would fix the length
+            return nn.functional.max_pool2d(history[:, None], (1, steps), 1)[:, 0].mT
+        return nn.functional.max_pool1d(history, steps, 1).mT
 
     def delay(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
         """`x` as it was `steps` steps earlier along `dim`."""

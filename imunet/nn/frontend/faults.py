@@ -30,18 +30,24 @@ class GuardedFramer(Framer):
     """Puts the sample before in place of one that is wild. Readings ahead of the six inertial ones pass as they are."""
 
     def forward(self, samples: Tensor, dt: Tensor, memory: Memory) -> Tensor:
-        others, inertial, speed = samples[:, :-7], samples[:, -7:-1], samples[:, -1:]
-        sensors = inertial.unflatten(1, (2, 3))
-        readable = length(sensors) < samples.new_tensor(BEYOND_ANY_RANGE)[:, None]
-        sensors = sensors.where(readable, 0)
-        before = memory.delay("sample", sensors, 1, dim=0)
-        was_readable = memory.delay("readable", readable.to(samples.dtype), 1, dim=0)
-        jump = length(sensors - before)
-        usual = memory.highest("jumps", memory.delay("jump", jump.mT.transpose(0, 1), 1), RECENT_SAMPLES)[0, :, :, None]
-        wild = ~readable | (jump > samples.new_tensor(WILD_JUMP)[:, None] + WILD_RATIO * usual)
-        mended = torch.where(wild & (was_readable > 0.5), before, sensors.where(readable, torch.nan)).flatten(1)
-        columns = [others, mended, speed] if others.shape[1] else [mended, speed]
-        return super().forward(torch.cat(columns, 1), dt, memory)
+        others, inertial, speed = samples.split([samples.shape[1] - INERTIAL_CHANNELS - 1, INERTIAL_CHANNELS, 1], 1)
+        sensors = inertial.T.contiguous().unflatten(0, (2, 3))  # with time last, every step below is one fast loop
+        readable = _sizes(sensors) < samples.new_tensor(BEYOND_ANY_RANGE)[:, None, None]
+        sensors = sensors.where(readable, torch.nan)
+        known = torch.cat([sensors.where(readable, 0), readable.to(samples.dtype)], 1)
+        before, was_readable = memory.delay("sample", known, 1, dim=2).split(3, 1)
+        jump = _sizes(known[:, :3] - before)
+        usual = memory.highest("jumps", memory.delay("jump", jump, 1, dim=2).mT, RECENT_SAMPLES).mT
+        wild = ~readable | (jump > samples.new_tensor(WILD_JUMP)[:, None, None] + WILD_RATIO * usual)
+        mended = torch.where(wild & (was_readable > 0.5), before, sensors).flatten(0, 1).T
+        return super().forward(
+            torch.cat([others, mended, speed] if others.shape[1] else [mended, speed], 1), dt, memory
+        )
+
+
+def _sizes(sensors: Tensor) -> Tensor:
+    """(sensors, 3, N) to (sensors, 1, N)."""
+    return (sensors * sensors).sum(1, keepdim=True).detach().sqrt()
 
 
 class Suspicion(NamedTuple):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from imunet.nn.frontend.evidence import Evidence
 from imunet.nn.frontend.faults import STALE_STEPS_LIVE, STALE_STEPS_OFFLINE, STUCK_STEPS, Suspicion
 from imunet.nn.frontend.framing import STEP_SECONDS
+from imunet.nn.frontend.situation import LEAST_RIDING_CHANCE
 from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.frontend.windows import LONG_STEPS
 from imunet.nn.memory import Memory
@@ -42,7 +43,7 @@ def judge(evidence: Evidence, situation: Tensor, causal: bool, memory: Memory) -
     """`situation` (batch, time, 3) holds the chances of riding, handled and no vehicle."""
     riding, handled, no_vehicle = situation.split(1, -1)
     present = evidence.sampled + evidence.dropout
-    away = (riding < 0.5).to(riding.dtype) * present
+    away = (riding < LEAST_RIDING_CHANCE).to(riding.dtype) * present
     if not causal:
         away = nn.functional.max_pool1d(nn.functional.pad(away.mT, (0, LEAD_STEPS)), LEAD_STEPS + 1, 1).mT
     stuck = Suspicion(evidence.sensor_frozen, evidence.against_sensor).proven(STUCK_STEPS, causal, memory / "stuck")
