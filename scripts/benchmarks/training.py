@@ -51,9 +51,11 @@ def _step(crops: int, device: torch.device) -> Case:
             torch.nn.utils.clip_grad_norm_(task.parameters(), 1.0)
             optimizer.step()
 
-    size = f"{steps} × {crops:,} crops of {task.crop * STEP_SECONDS:g} s"
+    size = f"{crops:,} crops of {task.crop * STEP_SECONDS:g} s"
     target = GPU_TARGET if device.type == "cuda" and crops == BATCHES["targets"][-1] else None
-    return Case("Training step", size, run, driving_seconds=steps * crops * task.crop * STEP_SECONDS, target=target)
+    return Case(
+        "Training step", size, run, driving_seconds=crops * task.crop * STEP_SECONDS, target=target, repeats=steps
+    )
 
 
 def _private_bytes(pid: int) -> int:
