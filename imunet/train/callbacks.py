@@ -45,12 +45,12 @@ class StepLosses(Callback):
         self.waiting: dict[int, Tensor] = {}
         self.step = 0
 
-    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Any, task: Any, batch: Any, batch_idx: int) -> None:
         self.step = trainer.global_step
         if self.step not in self.waiting and len(self.waiting) >= trainer.log_every_n_steps:
             self._write(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(self, trainer: Any, task: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if trainer.loggers and trainer.is_global_zero and trainer.log_every_n_steps:
             # Lightning has divided it by the batches that make up a step.
             self.waiting[self.step] = self.waiting.get(self.step, 0) + outputs["loss"].detach()

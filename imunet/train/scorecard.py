@@ -135,7 +135,7 @@ def _without(spans: Iterable[Label], holes: Sequence[Label]) -> Iterator[Label]:
 
 def _figures(sums: Tally) -> dict[str, float]:
     """Only what the labels can show, so that any two models have the same names."""
-    overall, found = figures(sums), {}
+    overall, found = figures(sums), dict[str, Any]()
     seconds, states = state_confusion(sums)
     counts, events = event_counts(sums, "kind")
     if seconds.any():
