@@ -30,7 +30,9 @@ function joinTrack(meta, name, index, limits, timeOf) {
   function didIt(run) {
     const { degrees, gain } = run, kind = classes[run.label];
     if (!Object.hasOwn(SIDES, kind)) return true;
-    if (kind.endsWith("lane_change")) return !meta.lead_in_steps.every((steps) => SIDES[kind] * shift(run, steps) < meta.min_shift_metres);
+    if (kind.endsWith("lane_change")) {
+      return !run.metres || meta.lead_in_steps.some((steps) => SIDES[kind] * shift(run, steps) >= meta.min_shift_metres);
+    }
     return kind.endsWith("turn") ? SIDES[kind] * degrees >= meta.min_turn_degrees : SIDES[kind] * gain >= meta.min_speed_change;
   }
   function describe(run) {
@@ -50,7 +52,7 @@ function joinTrack(meta, name, index, limits, timeOf) {
     sizes.right_turn = any * (yaw <= 0);
     for (const [kind, size] of Object.entries(sizes)) run.peaks[kind] = Math.max(run.peaks[kind] ?? 0, size);
     [run.gain, run.degrees] = [run.gain + forward * meta.step_seconds, run.degrees + turned];
-    [run.metres, run.sum] = [run.metres + (row.event_speed?.[0] ?? NaN) * meta.step_seconds, run.sum + headings.at(-1)];
+    [run.metres, run.sum] = [run.metres + (row.event_speed?.[0] ?? 0) * meta.step_seconds, run.sum + headings.at(-1)];
     [run.best, run.finishing] = [Math.max(run.best, row[`${name}_probs`][run.label]), row.finishing[index] > 0.5];
   }
   // A run that stayed in its first phase is no event: it opens the next one if that follows at once, or is dropped.

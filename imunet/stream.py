@@ -126,7 +126,7 @@ class Stream:
             if "mount_known" in outputs:
                 self.mount_known = bool(outputs["mount_known"][-1] > 0.5)
             states, events, alerts = self._joiner.add(outputs)
-            judged = outputs.get("state_valid", outputs["event_valid"])[-1] > 0.5
+            judged = outputs["state_valid" if "state_valid" in outputs else "event_valid"][-1] > 0.5
             self.speed, self.speed_sd = (
                 float(outputs[name][-1]) if judged and name in outputs else math.nan for name in ("speed", "speed_sd")
             )

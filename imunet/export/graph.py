@@ -29,8 +29,8 @@ def to_onnx(
 
     Inner values get short names that begin with `prefix`.
     """
-    sizes = {name: torch.export.Dim(name, min=1) for axes in dynamic.values() for name in axes.values()}
-    shapes = [{axis: sizes[name] for axis, name in dynamic.get(key, {}).items()} or None for key in inputs]
+    # A named size would have to be proved against every guard, and some versions of torch fail at trivial ones.
+    shapes = [dict.fromkeys(dynamic.get(name, {}), torch.export.Dim.DYNAMIC) or None for name in inputs]
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     exporter_log.setLevel(logging.ERROR)
@@ -48,10 +48,23 @@ def to_onnx(
             )
     finally:
         exporter_log.setLevel(level)
+    program.model.graph.sort()  # older optimisers leave their new nodes out of order
     model: onnx.ModelProto = program.model_proto
+    _name_sizes(model.graph, dynamic)
     _tidy(model.graph, {value.name: value.name for value in (*model.graph.input, *model.graph.output)}, prefix)
     model.ir_version = IR_VERSION
     return model
+
+
+def _name_sizes(graph: onnx.GraphProto, dynamic: Mapping[str, Mapping[int, str]]) -> None:
+    names = {
+        value.type.tensor_type.shape.dim[axis].dim_param: name
+        for value in graph.input
+        for axis, name in dynamic.get(value.name, {}).items()
+    }
+    for size in (size for value in (*graph.input, *graph.output) for size in value.type.tensor_type.shape.dim):
+        if size.dim_param in names:
+            size.dim_param = names[size.dim_param]
 
 
 def _tidy(graph: onnx.GraphProto, names: dict[str, str], prefix: str) -> None:

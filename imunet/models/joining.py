@@ -31,7 +31,7 @@ class Steps(NamedTuple):
     intensity: np.ndarray  # g
     forward: np.ndarray  # m/s²
     yaw_rate: np.ndarray  # rad/s
-    speed: np.ndarray  # m/s
+    speed: np.ndarray  # m/s; 0 from a model that has none, whose lane changes then go untested
 
 
 @dataclass
@@ -180,8 +180,8 @@ class EventJoiner:
         if label not in SIDES:
             return True
         if label.endswith("lane_change"):
-            # Without a speed the shift is NaN, and passes.
-            return not all(SIDES[label] * run.shift(lead_in) < MIN_SHIFT_METRES for lead_in in LEAD_IN_STEPS)
+            shifts = (SIDES[label] * run.shift(lead_in) for lead_in in LEAD_IN_STEPS)
+            return not run.metres or max(shifts) >= MIN_SHIFT_METRES
         if label.endswith("turn"):
             return SIDES[label] * run.degrees >= MIN_TURN_DEGREES
         return SIDES[label] * run.speed_change >= MIN_SPEED_CHANGE

@@ -90,7 +90,7 @@ def _track_steps(outputs: Outputs, track: str, index: int) -> Steps:
         intensity=outputs["intensity"][:, index],
         forward=forward,
         yaw_rate=yaw_rate,
-        speed=outputs.get("event_speed", np.full(len(forward), np.nan)),  # a released export has none
+        speed=outputs.get("event_speed", np.zeros_like(forward)),  # a released export has none
     )
 
 

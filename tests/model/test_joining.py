@@ -53,7 +53,8 @@ def test_a_finished_event_must_have_done_what_it_says(label, enough, too_little)
 
 
 @pytest.mark.parametrize(
-    ("dps", "curve", "speed", "found"), [(2, 0, 20, 1), (2, 4, 20, 1), (2, 0, 10, 0), (-2, 0, 20, 0), (0, 4, 20, 0)]
+    ("dps", "curve", "speed", "found"),
+    [(2, 0, 20, 1), (2, 4, 20, 1), (2, 0, 10, 0), (-2, 0, 20, 0), (0, 4, 20, 0), (2, 0, 0, 1)],
 )
 def test_a_lane_change_moves_across_the_road(dps, curve, speed, found):
     """Two seconds of steering each way at 2 °/s and 20 m/s move a car over by 2.8 m."""

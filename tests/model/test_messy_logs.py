@@ -135,6 +135,13 @@ def test_a_dropout_does_not_split_a_turn(model, scripted, causal):
     assert (turn.label, turn.heading_change_deg) == ("left_turn", pytest.approx(98, abs=10))
 
 
+@pytest.mark.parametrize("fault", [np.nan, 150])
+def test_a_run_of_bad_samples_does_not_split_a_turn(model, scripted, causal, fault):
+    log = scripted((15, 0, 0), (7, 0, 14), (15, 0, 0))
+    log.accel[900:940, 0] = log.accel[[300, 301, 305], 0] = fault
+    assert [event.label for event in find(model, log, causal, "flu").events] == ["left_turn"]
+
+
 def test_aliased_vibration_makes_nothing_aggressive(model, scripted, causal):
     log = scripted(*[(10, 0, 0), (5, 0, 14), (8, 0, 0), (4, 1.8, 0), (8, 0, 0), (4, -1.8, 0)] * 4)
     log.accel += np.random.default_rng(0).normal(0, 1.2, log.accel.shape).astype(np.float32)

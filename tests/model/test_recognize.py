@@ -129,7 +129,9 @@ def test_gaps_are_unknown_and_no_event_crosses_a_long_one(drive, causal, pause):
     states = result.states.to_pylist()
     assert [0, *(state["end"] for state in states)] == [*(state["start"] for state in states), round(log.time[-1], 6)]
     gaps = [log.time[index : index + 2] for index in np.flatnonzero(np.diff(log.time) > 0.5)]
-    np.testing.assert_allclose([(s["start"], s["end"]) for s in states if s["label"] == "unknown"], gaps, atol=1e-5)
+    unknown = np.array([(s["start"], s["end"]) for s in states if s["label"] == "unknown"])
+    settling = np.array([[0, 2 * causal * (end - start > 2)] for start, end in gaps])
+    assert (np.abs(unknown - gaps - settling) <= 1e-5 + settling / 8).all()
     assert {state["reason"] for state in states} == {"", "gap"}
     start, end = max(gaps, key=np.ptp)
     assert all(event["end"] <= start + 1e-5 or event["start"] >= end - 1e-5 for event in result.events.to_pylist())
@@ -165,6 +167,7 @@ def test_a_parked_car_is_stationary(causal, noise):
 def test_gradients_reach_the_samples(drive):
     model, log = read_model(), drive.recording
     samples = torch.tensor(np.c_[log.accel, log.gyro, np.full(len(log.time), np.nan)][:5000], dtype=torch.float32)
+    samples[1000:1100, 3:6], samples[2000:2020] = 0, torch.nan
     frames = model.framer(samples.requires_grad_(), torch.full((5000,), 0.02), Memory())[None, :-1]
     outputs = model(frames, torch.zeros(1, 4), Memory())
     sum(rows[..., 1].sum() for name, rows in outputs.items() if name.endswith("_probs")).backward()

@@ -18,7 +18,6 @@ from imunet.registry import register
 from imunet.vocabulary import GRAVITY, NONE, STATES
 
 LEAD_STEPS = 7  # live, a hand is on the device for this long before that is plain
-SETTLING_STEPS = 10  # live, after a gap that is more than a dropout
 
 
 @register("recognizer")
@@ -110,16 +109,11 @@ class Recognizer(StepModel):
             "mount_matrix": aligned.sure_mount,
             "mount_known": sure[..., 0],
         }
-        speeds = (
-            {"speed": "velocity", "speed_sd": "velocity_sd"}
-            if "velocity_sd" in signals.names
-            else {"speed": "velocity"}
-        )
-        outputs |= zip(
-            speeds, memory.delay("speeds", signals.pick(speeds.values()).mT.abs(), reach.state).unbind(-1), strict=True
-        )
+        if "velocity_sd" in signals.names:  # otherwise the filter only passes the log's own speed on
+            speeds = memory.delay("speeds", signals.pick(("velocity", "velocity_sd")).mT.abs(), reach.state)
+            outputs["speed"], outputs["speed_sd"] = speeds.unbind(-1)
         if chain.causal:
-            outputs["push"] = (measured.push * sure / GRAVITY)[..., 0]
+            outputs["push"] = (measured.push * sure * (1 - aligned.settling) / GRAVITY)[..., 0]
         return outputs
 
 
@@ -129,9 +123,8 @@ def _event_valid(chain: Chain, aligned: Aligned, memory: Memory) -> Tensor:
     if not chain.causal:
         return memory.delay("valid", aligned.valid, delay)
     lead = min(LEAD_STEPS, delay)
-    in_gap = (aligned.reason == GAP).to(aligned.valid.dtype)
-    settled = aligned.valid * (1 - memory.highest("settling", in_gap * (1 - aligned.valid), SETTLING_STEPS + 1))
-    disturbed = memory.delay("disturbed", (1 - in_gap) * (1 - aligned.valid), delay - lead)
+    settled = aligned.valid * (1 - aligned.settling)
+    disturbed = memory.delay("disturbed", torch.where(aligned.reason == GAP, 0, 1 - aligned.valid), delay - lead)
     return memory.delay("valid", settled, delay) * (1 - memory.highest("lead", disturbed, lead + 1))
 
 

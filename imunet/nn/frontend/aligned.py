@@ -46,6 +46,7 @@ class Aligned(NamedTuple):
     sure: Tensor  # 1 while it is certain enough to report by
     valid: Tensor  # 1 where events can be judged, which includes dropouts
     reason: Tensor  # 0 where the state can be judged, and otherwise 1 + an index into `vocabulary.REASONS`
+    settling: Tensor  # 1 for the first seconds after a long gap in a stream, when nothing is reported
     speed: Tensor  # m/s, the log's own
     has_speed: Tensor
     sparseness: Tensor  # steps from one sample to the next: 1 at 5 Hz

@@ -23,7 +23,7 @@ DECLARED_NATS = 20.0  # a declared mount is roughly right
 DOUBT_NATS = 8.0  # of recent votes against the mount, which put it aside
 
 SCALE_TOLERANCE = 0.05  # a hard push lengthens gravity by this much too
-TYPICAL_SPEED = 20.0  # m/s
+CUE_SPEED = 20.0  # m/s that a speed cue of 1 stands for
 
 
 class Device(NamedTuple):
@@ -80,6 +80,7 @@ def align(
         sure=sure.to(up.dtype),
         valid=trust.valid,
         reason=trust.reason,
+        settling=trust.settling,
         speed=step.speed * trust.has_speed,
         has_speed=trust.has_speed,
         sparseness=step.sparseness,
@@ -150,6 +151,6 @@ def _recently(
     total = fading_sums(terms, KEEP_RECENT * trust.keeps_forward, causal, memory)
     steps = total["steps"] + 1
     rate, force = total["rate"] + steps * (0.03 * DEGREE) ** 2, total["force"] + steps * 0.01**2
-    speeds = (total["together"] / rate / TYPICAL_SPEED).clamp(-2, 3)
+    speeds = (total["together"] / rate / CUE_SPEED).clamp(-2, 3)
     fits, powers = total["together"] / (rate * force).sqrt(), (rate / steps / DEGREE**2).log() / 4
     return total["support"], torch.cat([speeds, fits, powers, total["vibration"] / steps], -1)

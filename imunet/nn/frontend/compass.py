@@ -16,6 +16,19 @@ CIRCUMSTANCES, HIDDEN = 23, 32
 CAPACITY = 100.0  # nats: older votes fade as this many new ones come, so a mount that was turned is given up
 DIRECTIONS = 48
 FASTEST_REVERSE, SURELY_FORWARD = 2.7, 4.0  # m/s
+# Of each square that the network reads: m/s² for `surge` and `heave`, rad/s for `yaw` and `tilt`.
+TYPICAL_SIZES = {
+    ("wobble", "surge"): 0.05,
+    ("swing", "surge"): 0.05,
+    ("shift", "surge"): 0.3,
+    ("earlier_shift", "surge"): 0.3,
+    ("earliest_shift", "surge"): 0.3,
+    ("wobble", "yaw"): 0.003,
+    ("swing", "yaw"): 0.003,
+    ("shortly", "yaw"): 0.03,
+    ("wobble", "heave"): 0.05,
+    ("wobble", "tilt"): 0.003,
+}
 
 
 class Cues(NamedTuple):
@@ -46,7 +59,7 @@ class CueReader(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.trailing = TrailingMeans(SPANS[name] for name in ("brief", "short", "earlier", "earliest", "oldest"))
-        typical = [0.05, 0.05, 0.3, 0.3, 0.3, 0.003, 0.003, 0.03, 0.05, 0.003]
+        typical = list(TYPICAL_SIZES.values())
         self.register_buffer("typical", torch.tensor(typical) ** 2, persistent=False)
 
     def forward(self, windows: Windows, motions: Motions, vibration: Tensor, memory: Memory) -> Cues:
@@ -62,8 +75,7 @@ class CueReader(nn.Module):
         onward = ((cornering_speeds - FASTEST_REVERSE) / (SURELY_FORWARD - FASTEST_REVERSE)).clamp(0, 1)
         aheads = cross(sideways * (onward * turns.sign()), motions.up[:, :, None])
 
-        forces = [motion.surge for motion in (wobble, swing, *shifts)]
-        squares = torch.cat([*forces, wobble.yaw, swing.yaw, motions.shortly.yaw, wobble.heave, wobble.tilt], -1)
+        squares = torch.cat([getattr(getattr(motions, motion), part) for motion, part in TYPICAL_SIZES], -1)
         shaking = self.trailing(nn.functional.pad(vibration, (0, 1), value=1), memory)[0][..., 0]
         speeds = torch.cat([windows.brief.speed, windows.earlier.speed], -1)
         gain = (windows.brief.speed - windows.earlier.speed) * windows.brief.has_speed * windows.earlier.has_speed

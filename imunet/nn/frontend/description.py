@@ -18,9 +18,9 @@ FLOOR = 5e-4  # of a typical energy; anything quieter is the sensor's own noise
 SCALES = ("change", "now", "sway", "held")
 # Acceleration and rate along gravity, then the same across it.
 PARTS = ("heave", "yaw", "surge", "tilt")
-ENERGIES = (*(f"{part}_{scale}" for part in PARTS for scale in SCALES), "rattle", "shake")
+PART_ENERGIES = (*(f"{part}_{scale}" for part in PARTS for scale in SCALES), "rattle", "shake")
 SIZES = ("yaw_now", "surge_now", "tilt_sway")  # a logarithm hardly parts the most that a car can do from more
-DESCRIBED = (*ENERGIES, *(f"{name}_size" for name in SIZES), "rhythm", "valid")
+DESCRIBED = (*PART_ENERGIES, *(f"{name}_size" for name in SIZES), "rhythm", "valid")
 
 
 def _last(steps: int) -> Tensor:
@@ -71,7 +71,7 @@ class Describer(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, frames: Tensor, memory: Memory) -> Tensor:
-        """`frames` (batch, steps, 10, 9), from `Framer`, to (batch, steps, len(DESCRIBED))."""
+        """`frames` (batch, steps, 10, channels), from `Framer`, to (batch, steps, len(DESCRIBED))."""
         batch = frames.shape[0]
         means = frames.mean(2, keepdim=True)
         step, variance = Channels.of(means[:, :, 0]), Channels.of((frames - means).square_().mean(2))
@@ -86,15 +86,16 @@ class Describer(nn.Module):
         along_energy, across_energy = (part.square().sum(2).flatten(1, 2) for part in (along, across))
 
         energies = torch.cat([along_energy, across_energy, within_step], 1)
-        sizes = pick(energies, {name: row for row, name in enumerate(ENERGIES)}, SIZES).sqrt()
+        sizes = (pick(energies, {name: row for row, name in enumerate(PART_ENERGIES)}, SIZES) + 1e-12).sqrt()
         rhythm = self._rhythm(along[:, PARTS.index("heave"), :, SCALES.index("change")], memory)
         return torch.cat([(energies + FLOOR).log(), sizes, rhythm, step.valid.mT], 1).mT
 
     def _history(self, steps: Tensor, memory: Memory) -> Tensor:
         """`steps` (batch, 6, time) and those before them. Before a stream began, all was as in its first step."""
         earlier = memory.recall("steps", (steps.shape[0], 6, GRAVITY_STEPS - 1), steps)
-        begun = earlier.abs().amax((1, 2), keepdim=True) > 0
-        history = torch.cat([torch.where(begun, earlier, steps[..., :1]), steps], 2)
+        begun = memory.recall("begun", (1,), steps)
+        memory.store("begun", begun.clamp(min=1))
+        history = torch.cat([torch.where(begun > 0, earlier, steps[..., :1]), steps], 2)
         memory.store("steps", history[..., 1 - GRAVITY_STEPS :])
         return history
 

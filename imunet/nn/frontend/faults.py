@@ -15,7 +15,7 @@ from imunet.vocabulary import DEGREE, GRAVITY
 
 # A sample is wild if it jumps by this much, in m/s² and rad/s, beyond a multiple of the jumps just before it.
 WILD_JUMP, WILD_RATIO, RECENT_SAMPLES = (GRAVITY, 3.0), 4, 8
-BEYOND_ANY_RANGE = (35 * GRAVITY, 4000 * DEGREE)
+BEYOND_ANY_RANGE = (6 * GRAVITY, 1000 * DEGREE)  # of driving; such a sample counts as missing
 INERTIAL_CHANNELS = 6
 
 FROZEN_ACCEL, FROZEN_RATE = 1e-4, 1e-6  # changes this small are rounding; m/s² and rad/s
@@ -35,7 +35,7 @@ class GuardedFramer(Framer):
         readable = _sizes(sensors) < samples.new_tensor(BEYOND_ANY_RANGE)[:, None, None]
         sensors = sensors.where(readable, torch.nan)
         known = torch.cat([sensors.where(readable, 0), readable.to(samples.dtype)], 1)
-        before, was_readable = memory.delay("sample", known, 1, dim=2).split(3, 1)
+        before, was_readable = memory.delay("sample", known, 1, dim=2).split([3, 1], 1)
         jump = _sizes(known[:, :3] - before)
         usual = memory.highest("jumps", memory.delay("jump", jump, 1, dim=2).mT, RECENT_SAMPLES).mT
         wild = ~readable | (jump > samples.new_tensor(WILD_JUMP)[:, None, None] + WILD_RATIO * usual)

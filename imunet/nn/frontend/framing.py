@@ -28,7 +28,7 @@ class Channels(NamedTuple):
     speed: Tensor  # (..., 1) m/s, times `has_speed`
     has_speed: Tensor  # (..., 1) share of the frame
     valid: Tensor  # (..., 1) share of the frame that is not a gap
-    dropout: Tensor  # (..., 1) share of the frame that is a gap, but a short one
+    dropout: Tensor  # (..., 1) share of the frame that is a gap, but so far a short one
     sparseness: Tensor  # (..., 1) steps from one sample to the next: 1 at 5 Hz, and 0 in a gap
 
     @classmethod
@@ -53,7 +53,7 @@ class Framer(nn.Module):
         readings, speed = samples.split([samples.shape[1] - 1, 1], 1)
         finite = (readings.abs() < _MAX_READING).to(samples.dtype).amin(1, keepdim=True) > 0
         has_speed, valid = (speed >= 0) & (speed < _MAX_READING), finite & (dt <= MAX_STEP_SECONDS)[:, None]
-        dropout = ((dt > MAX_STEP_SECONDS) & (dt <= MAX_DROPOUT_SECONDS))[:, None]
+        dropout = ~valid & (dt <= MAX_DROPOUT_SECONDS)[:, None]
         flags = torch.cat([has_speed, valid, dropout], 1).to(samples.dtype)
         values = torch.cat(
             [readings.where(finite, 0), speed.where(has_speed, 0), flags, (dt[:, None] / STEP_SECONDS).where(valid, 0)],

@@ -9,7 +9,7 @@ from imunet.nn.frontend.windows import Windows
 from imunet.nn.vectors import length, unit
 
 
-class Motion(NamedTuple):
+class Parts(NamedTuple):
     """An acceleration and a rate, split by gravity. Shapes are (batch, time, 1) unless said otherwise."""
 
     lift: Tensor  # m/s², upward
@@ -27,23 +27,23 @@ class Motions(NamedTuple):
     """`up` (batch, time, 3) is that of the last 8 s. The others are differences between windows."""
 
     up: Tensor
-    change: Motion  # from one step to the next
-    last_change: Motion
-    drift: Motion  # of a step from the last 1.6 s
-    last_drift: Motion
-    wobble: Motion  # of 0.6 s from the last 3.2 s: lane keeping, and the road's undulations
-    swing: Motion  # of 1.6 s from the last 8 s: manoeuvres
-    earlier_swing: Motion
-    shift: Motion  # of 1.6 s from the 1.6 s before
-    earlier_shift: Motion
-    earliest_shift: Motion
-    shortly: Motion  # the last 1.6 s themselves
+    change: Parts  # from one step to the next
+    last_change: Parts
+    drift: Parts  # of a step from the last 1.6 s
+    last_drift: Parts
+    wobble: Parts  # of 0.6 s from the last 3.2 s: lane keeping, and the road's undulations
+    swing: Parts  # of 1.6 s from the last 8 s: manoeuvres
+    earlier_swing: Parts
+    shift: Parts  # of 1.6 s from the 1.6 s before
+    earlier_shift: Parts
+    earliest_shift: Parts
+    shortly: Parts  # the last 1.6 s themselves
 
     @classmethod
     def of(cls, windows: Windows) -> "Motions":
-        now, before, two_before, brief, short, earlier, earliest, oldest, long = (
-            window.inertial for window in windows[:-2]
-        )
+        now, before, two_before = windows.now.inertial, windows.before.inertial, windows.two_before.inertial
+        brief, short, long = windows.brief.inertial, windows.short.inertial, windows.long.inertial
+        earlier, earliest, oldest = windows.earlier.inertial, windows.earliest.inertial, windows.oldest.inertial
         contrasts = {
             "change": now - before,
             "last_change": before - two_before,
@@ -61,7 +61,7 @@ class Motions(NamedTuple):
         return cls(up, **dict(zip(contrasts, _split(up, list(contrasts.values())), strict=True)))
 
 
-def _split(up: Tensor, inertial: list[Tensor]) -> list[Motion]:
+def _split(up: Tensor, inertial: list[Tensor]) -> list[Parts]:
     """All of `inertial` (batch, time, 6) in one pass."""
     vectors = torch.cat(inertial, -1).unflatten(-1, (-1, 3))  # acceleration and rate take turns
     along = vectors @ up[..., None]
@@ -70,6 +70,6 @@ def _split(up: Tensor, inertial: list[Tensor]) -> list[Motion]:
     alongs, levels = iter(along.flatten(2).split(1, -1)), iter(level.flatten(2).split(3, -1))
     squares = iter((sizes * sizes).split(1, -1))
     return [
-        Motion(next(alongs), next(levels), next(alongs), next(levels), *(next(squares) for _ in range(4)))
+        Parts(next(alongs), next(levels), next(alongs), next(levels), *(next(squares) for _ in range(4)))
         for _ in inertial
     ]

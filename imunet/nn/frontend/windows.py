@@ -80,7 +80,7 @@ class TrailingMeans(nn.Module):
         """
         history = memory.extend("steps", weighted.mT.flatten(0, 1)[:, None], LONG_STEPS - 1, dim=2)
         sums = nn.functional.conv1d(history, self.kernels).unflatten(0, (weighted.shape[0], -1)).permute(0, 3, 2, 1)
-        values, weights = (sums + 1e-6 * weighted[:, :, None]).split(weighted.shape[-1] - 1, -1)
+        values, weights = (sums + 1e-6 * weighted[:, :, None]).split([weighted.shape[-1] - 1, 1], -1)
         return values / weights, sums[..., :-1]
 
 
@@ -107,7 +107,7 @@ class WindowMeans(nn.Module):
         shares = Channels.of(plain)
         has_speed = (shares.has_speed > 1e-4).to(frames.dtype)
         columns = (
-            means[..., :6],
+            means[..., : inertial.shape[-1]],
             shares.speed / shares.has_speed.clamp(min=1e-4),
             has_speed,
             shares.valid,

@@ -10,6 +10,7 @@ from imunet.nn.memory import Memory
 from imunet.nn.signals import Signals
 
 # Speed in m/s, and forward and left acceleration in m/s²: results and the loss read these, whatever the heads do.
+# A filter that also gives `velocity_sd` has its speed reported.
 REQUIRED_OUTPUTS = ("velocity", "pedal", "sideways")
 
 

@@ -53,7 +53,7 @@ class KalmanMotion(MotionEstimator):
     """
 
     # Speed; forward and left acceleration without the leaks; speed × yaw rate; and speed's standard deviation.
-    outputs = ("velocity", "pedal", "sideways", "turning", "velocity_sd")
+    outputs: Sequence[str] = ("velocity", "pedal", "sideways", "turning", "velocity_sd")
     states: ClassVar[tuple[str, ...]]
     measurements: ClassVar[tuple[str, ...]]
     kalman: KalmanFilter
@@ -61,6 +61,7 @@ class KalmanMotion(MotionEstimator):
     def __init__(self, causal: bool, enabled: bool) -> None:
         super().__init__()
         self.causal, self.enabled = causal, enabled
+        self.outputs = self.outputs if enabled else self.outputs[:-1]
 
     @abstractmethod
     def problem(self, signals: Signals) -> Problem: ...
@@ -91,7 +92,7 @@ class KalmanMotion(MotionEstimator):
     def forward(self, signals: Signals, memory: Memory) -> Tensor:
         forward, left, yaw, known, valid, read = columns(signals, "forward", "left", "yaw", "known", "valid", "speed")
         if not self.enabled:
-            return torch.cat([read, forward, left, TYPICAL_SPEED * yaw, TYPICAL_SPEED * valid], -1).mT
+            return torch.cat([read, forward, left, TYPICAL_SPEED * yaw], -1).mT
         problem, row = self.problem(signals), self.states.index("speed")
         result = self._estimate(problem, memory)
         state = dict(zip(self.states, result.means.split(1, -1), strict=True))
