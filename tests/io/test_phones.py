@@ -5,7 +5,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from imunet.errors import InputError
-from imunet.io import ReadOptions, read_log, require_motion
+from imunet.io import ReadOptions, read_log, require_motion, write_log
+from imunet.simulate import SCENARIOS, Scenario, simulate_drive
 
 G = 9.80665
 
@@ -69,6 +70,20 @@ def test_gyro_axes_in_another_order_are_mended(make_drive, order, scale):
     recording = read_log(drive.columns(gyro=scale * drive.gyro[:, order]))
     drive.check(recording)
     assert "another order" in recording.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "seed", "scenario"),
+    [
+        pytest.param(104, 164, Scenario(rates=(10, 25, 50)), id="a bias that changes"),
+        pytest.param(104, 229, Scenario(rates=(10, 25, 50)), id="up midway between two axes"),
+        pytest.param(40, 390, Scenario(rates=(10, 25, 50)), id="pitching and no turns"),
+        pytest.param(104, 12, SCENARIOS["grip_limit"], id="mostly hard bends"),
+    ],
+)
+def test_axes_in_the_right_order_are_left_alone(tmp_path, seconds, seed, scenario):
+    write_log(tmp_path / "log.csv", drive := simulate_drive(seconds, seed, scenario).recording)
+    np.testing.assert_allclose(read_log(tmp_path / "log.csv").gyro, drive.gyro, atol=1e-6)
 
 
 def test_an_order_that_is_not_clear_is_refused_and_can_be_named(drive):

@@ -5,10 +5,12 @@ from itertools import permutations
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io.signals.driving import DrivingSeconds, fit
+from imunet.io.signals.driving import FASTEST_CAR, DrivingSeconds, fit
+from imunet.vocabulary import GRAVITY
 
 _ALIGNED, _ASKEW = np.cos(np.radians(12)), np.cos(np.radians(22))  # between up and the axis that turns are about
 _LEAST_SECONDS = 15
+_CHANCE = 3  # standard deviations of a correlation that is due to chance
 _FOLLOWS = 0.2  # a correlation at which the gyroscope follows the tilt that gravity shows
 
 
@@ -22,12 +24,11 @@ def gyro_order(driving: DrivingSeconds) -> list[int] | None:
         return None
     # Turns place one axis. The other two show in how the body pitches and rolls.
     orders = [list(order) for order in permutations(range(3)) if abs(axis[list(order)] @ driving.up) > _ALIGNED]
-    ranked = sorted(((_tilt_agreement(driving, order), order) for order in orders), reverse=True)
+    ranked = sorted(((_tilt_agreement(driving, driving.rates[:, order]), order) for order in orders), reverse=True)
     (best, order), (second, _) = [*ranked, (-1.0, []), (-1.0, [])][:2]
-    as_given = _tilt_agreement(driving, [0, 1, 2])
-    if abs(axis @ driving.up) > _ASKEW:
-        is_clear = driving.level.sum() >= 60 and best > max(as_given, 0) + 0.3 and as_given < 0.1
-        return order if is_clear else None
+    as_given = _tilt_agreement(driving, driving.rates)
+    if _may_turn_about_up(driving, axis):
+        return order if order and _tilts_only_in(order, driving, axis) else None
     if best > (max(as_given, 0) if len(orders) == 1 else max(_FOLLOWS, as_given + 0.1, second + 0.1)):
         return order
     if as_given > 2 * _FOLLOWS:  # the device really tilts that way
@@ -38,25 +39,55 @@ def gyro_order(driving: DrivingSeconds) -> list[int] | None:
     )
 
 
+def _may_turn_about_up(driving: DrivingSeconds, axis: np.ndarray) -> bool:
+    """Each of the two is judged twice. A bias that changes skews the axis, and a log that is mostly bends skews up."""
+    lasting = _lasting(driving.rates)
+    changes = lasting[3:] - lasting[:-3]
+    turning = driving.rates[driving.level] @ axis
+    pull = driving.horizontal[driving.level]
+    when_straight = GRAVITY * driving.up + pull.mean(axis=0) - fit(turning, pull).slope * turning.mean()
+    ups = np.array([driving.up, when_straight / np.linalg.norm(when_straight)])
+    return bool(np.abs(ups @ np.array([axis, _main_axis(changes)[0]]).T).max() > _ASKEW)
+
+
+def _tilts_only_in(order: list[int], driving: DrivingSeconds, axis: np.ndarray) -> bool:
+    """Whether pitch and roll clearly follow gravity in this order, and not as given.
+
+    The turns are taken out, since the little of them that another order tips into roll would outweigh it.
+    """
+    tilting = driving.rates - (driving.rates @ axis)[:, None] * axis
+    as_given, ordered = _tilt_agreement(driving, tilting), _tilt_agreement(driving, tilting[:, order])
+    seconds = driving.level.sum()
+    return bool(seconds >= 60 and as_given < 0.1 and ordered > max(as_given, 0) + max(0.3, _CHANCE / seconds**0.5))
+
+
+def _lasting(rates: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(rates, 3, axis=0).mean(axis=2)
+
+
+def _main_axis(rates: np.ndarray) -> tuple[np.ndarray, float]:
+    """The axis that (W, 3) rates are mostly about, and its share of their power. NaN rows do not count."""
+    known = rates[np.isfinite(rates[:, 0])]
+    powers, axes = np.linalg.eigh(known.T @ known)
+    return axes[:, -1], powers[-1] / powers.sum()
+
+
 def _turning_axis(driving: DrivingSeconds) -> np.ndarray | None:
     """The one axis about which the device turns for seconds on end while it is pulled sideways, if there is one."""
     if driving.level.sum() < _LEAST_SECONDS:
         return None
     rates = driving.rates - np.median(driving.rates[driving.level], axis=0)
-    lasting = np.lib.stride_tricks.sliding_window_view(rates, 3, axis=0).mean(axis=2)
-    lasting = lasting[np.isfinite(lasting[:, 0])]
-    powers, axes = np.linalg.eigh(lasting.T @ lasting)
-    axis = axes[:, -1]
+    lasting = _lasting(rates)
+    axis, share = _main_axis(lasting)
     turning = np.abs(lasting @ axis)
     cornering = fit(rates @ axis, driving.horizontal)
-    # In any unit, the pull is some m/s² in at least a few seconds.
-    is_pulled = np.count_nonzero(turning * cornering.size > 0.7) >= 3
-    return axis if powers[-1] > 0.85 * powers.sum() and cornering.correlation > 0.65 and is_pulled else None
+    # In any unit, the pull is some m/s² in at least a few seconds. More than speed can explain comes from tilting.
+    is_pulled = np.count_nonzero(turning * cornering.size > 0.7) >= 3 and cornering.size < FASTEST_CAR
+    return axis if share > 0.85 and cornering.correlation > 0.65 and is_pulled else None
 
 
-def _tilt_agreement(driving: DrivingSeconds, order: list[int]) -> float:
-    """The correlation between how gravity moves from second to second, and how the rates in this order say it does."""
-    rates = driving.rates[:, order]
+def _tilt_agreement(driving: DrivingSeconds, rates: np.ndarray) -> float:
+    """The correlation between how gravity moves from second to second, and how the (W, 3) rates say it does."""
     expected = np.cross(driving.up, (rates[1:] + rates[:-1]) / 2)
     seen = np.diff(driving.horizontal, axis=0)
     known = np.isfinite(seen[:, 0])

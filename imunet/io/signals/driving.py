@@ -9,6 +9,7 @@ from imunet.vocabulary import GRAVITY
 
 CLEAR = 0.7  # a correlation that chance does not reach
 TURNING = 0.12  # rad/s
+FASTEST_CAR = 70.0  # m/s
 FASTEST_REVERSE = 4.0  # m/s; a slower turn may be taken backwards
 _LEVEL = 0.85  # cosine of the most that a car's own accelerations tilt the reading
 _STUCK_SECONDS = 10  # of one reading

@@ -8,13 +8,12 @@ import numpy as np
 from imunet.errors import InputError
 from imunet.io.signals import track
 from imunet.io.signals.clock import sampled
-from imunet.io.signals.driving import CLEAR, TURNING, DrivingSeconds, fit, quantile, second_means
+from imunet.io.signals.driving import CLEAR, FASTEST_CAR, TURNING, DrivingSeconds, fit, quantile, second_means
 from imunet.io.units import UNITS
 from imunet.runs import runs, true_runs
 from imunet.vocabulary import GRAVITY
 
 _CERTAIN = 0.88  # one at which the slope is precise too
-_FASTEST_CAR = 70.0  # m/s
 _SPINNING = 8.0  # rad/s
 _LEAST_TO_OVERRULE = 5  # seconds of driving
 _FROZEN_SECONDS, _PUSHED = 10, 2.0  # s of one speed, and the range of m/s² that belies it
@@ -116,7 +115,7 @@ def _keeps_spinning(driving: DrivingSeconds) -> str | None:
 def _fits_radians(driving: DrivingSeconds) -> bool:
     """Whether, bursts of absurd values aside, the turns are taken at a car's speed."""
     cornering = driving.cornering(fastest=1.5)
-    return cornering.correlation > CLEAR and 1.5 < cornering.size < _FASTEST_CAR
+    return cornering.correlation > CLEAR and 1.5 < cornering.size < FASTEST_CAR
 
 
 def _against_radians(driving: DrivingSeconds, swing: np.ndarray, is_declared: bool) -> str | None:
@@ -172,7 +171,7 @@ def speed_scale(
     measured = _measured_speed_unit(driving, driving.means(speed), positions) if driving else None
     if measured is None:
         top = np.nanmax(speed) * UNITS["speed"][expected][0] if expected else np.inf
-        return known_scale("speed", expected) if expected and top < 1.5 * _FASTEST_CAR else None
+        return known_scale("speed", expected) if expected and top < 1.5 * FASTEST_CAR else None
     size, is_precise, why = measured
     errors = {unit: abs(log2(size / value)) for unit, (value, _) in UNITS["speed"].items()}
     if expected and errors[expected] < (0.6 if is_precise else 1.1):
