@@ -18,6 +18,7 @@ from imunet.io.results.failures import Failures
 from imunet.io.results.folders import ResultFolders, Stored
 from imunet.io.results.origin import Origin, origin_of
 from imunet.io.results.result import Result, result_files
+from imunet.io.results.sketch import sketch_of
 from imunet.io.trips import Trip, join_partitions, split_trips
 from imunet.report.fleet import FleetFiles, is_fleet_file
 from imunet.report.wording import counted
@@ -59,7 +60,7 @@ class _Done(NamedTuple):
     origin: Origin
     result: Result | None = None
     files: Mapping[str, bytes] = {}
-    earlier: Sequence[str] = ()
+    earlier: Sequence[Origin] = ()
     error: str = ""
 
 
@@ -146,6 +147,7 @@ class Batch:
             with self._sizes.hold(trip.log.nbytes if trip.is_part else expanded_bytes(log)):
                 self._stage(f"reading {title}")
                 recording = trip.read(origin.name)
+                origin = replace(origin, sketch=sketch_of(recording))
                 with self._lengths.hold(float(recording.time[-1])):
                     self._stage(f"recognising {title}")
                     result = self._recognize(recording, mount, *model.result())

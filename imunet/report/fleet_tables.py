@@ -15,7 +15,7 @@ from imunet.io.find import log_name
 from imunet.io.labels import read_labels
 from imunet.io.results.failures import Failures
 from imunet.io.results.folders import current_records
-from imunet.io.results.origin import Origin
+from imunet.io.results.origin import Identities, Origin
 from imunet.io.results.record import read_records
 from imunet.io.results.result import EVENT_COLUMNS, EVENTS_FILE, FOUND_FILE, REPORT_FILE, SUMMARY_FILE, Row, schema_of
 from imunet.io.trips.keys import first_of, kind_of
@@ -42,14 +42,17 @@ _EVENTS_IN_GROUP = 100_000
 def fleet_rows(out: Path) -> list[Row]:
     """Failures, then each log's latest results by folder. A cell with no value is left out, or is `None`."""
     records = read_records(out)
-    edited = {record.origin.content: record.folder.name for record in records if record.has_corrections()}
+    identities = Identities(record.origin for record in records)
+    edited = {identities.of(record.origin): record.folder.name for record in records if record.has_corrections()}
     failures = Failures(out).read()
     reasons = {(origin.path, origin.content): reason for origin, reason in failures}
     rows, firsts = [], dict[str, str]()
-    for record in current_records([record for record in records if (record.folder / SUMMARY_FILE).exists()]):
-        origin, folder = record.origin, record.folder.name
-        row = _row(origin, folder=folder, edited=edited.get(origin.content), copy_of=firsts.get(origin.content))
-        firsts.setdefault(origin.content, folder)
+    for record in current_records(
+        [record for record in records if (record.folder / SUMMARY_FILE).exists()], identities
+    ):
+        origin, folder, identity = record.origin, record.folder.name, identities.of(record.origin)
+        row = _row(origin, folder=folder, edited=edited.get(identity), copy_of=firsts.get(identity))
+        firsts.setdefault(identity, folder)
         try:
             row |= _figures(json.loads((record.folder / SUMMARY_FILE).read_bytes()))
             row |= {"report": (record.folder / REPORT_FILE).is_file()}
@@ -126,6 +129,8 @@ def key_titles(rows: Sequence[Row], taken: Sequence[str]) -> dict[str, str]:
 
 def totals(rows: Sequence[Row]) -> Row:
     """Sums over some logs of one group. Each rate counts only the logs in which both of its parts were measured."""
+    folders = {row["folder"] for row in rows if "folder" in row}
+    rows = [row for row in rows if row.get("copy_of") not in folders]  # a trip counts once
 
     def total(column: str, *also: str) -> Any:
         values = [row[column] for row in rows if all(row.get(name) is not None for name in (column, *also))]

@@ -1,5 +1,6 @@
 """Nothing is lost: not an edit, not an earlier trip, and no log gets another's labels."""
 
+import gzip
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pyarrow import csv, parquet
 
 import imunet
 from imunet.errors import InputError
@@ -15,6 +17,7 @@ from imunet.io import Recording, read_labels, write_log
 from imunet.io.results.corrections import Corrections
 from imunet.io.results.folders import ResultFolders
 from imunet.io.results.origin import origin_of
+from imunet.train.data.label_files import LabelFinder
 from imunet.vocabulary import GRAVITY
 
 
@@ -73,6 +76,62 @@ def test_a_reused_path_keeps_each_trip_and_a_growing_log_stays_one(quick):
         ("LOG-2", 20),
         ("LOG-3", 12),
     ]
+
+
+def gzipped(log):
+    (packed := log.with_name("a.csv.gz")).write_bytes(gzip.compress(log.read_bytes()))
+    log.unlink()
+    return packed
+
+
+def as_parquet(log):
+    parquet.write_table(csv.read_csv(log), log.with_suffix(".parquet"))
+    return log.with_suffix(".parquet")
+
+
+def with_a_blank_line(log):
+    log.write_bytes(log.read_bytes() + b"\n")
+    return log
+
+
+def rounded_by_a_spreadsheet(log):
+    values, header = np.loadtxt(log, delimiter=",", skiprows=1), "time;ax;ay;az;gx;gy;gz"
+    np.savetxt(log, values, ["%.2f"] * 4 + ["%.3f"] * 3, ";", "\r\n", header, comments="")
+    return log
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize("save", [gzipped, as_parquet, with_a_blank_line, rounded_by_a_spreadsheet])
+def test_a_log_that_is_saved_again_keeps_its_corrections_and_is_listed_once(quick, save, is_edited):
+    quick.run(log := quick.log("a.csv", 0), quick.log("b.csv", 1))
+    if is_edited:
+        edit(quick.out / "a")
+    log = save(log)
+    for _ in range(2):
+        corrections = Corrections(quick.out)
+        assert corrections.folder_of(log) == quick.out / "a" and not corrections.unused()
+        quick.run(log)
+        assert [(row["log"], row["edited"]) for row in quick.rows()] == [(log.name, "a" * is_edited), ("b.csv", "")]
+    assert ("mine" in labels(quick.out / "a")) == is_edited
+
+
+def test_like_logs_are_not_taken_for_the_same(quick):
+    """Of a parked car, with other noise; with one brief jolt; and at another time."""
+    time, noise = np.arange(300) / 10, np.random.default_rng(0).normal(0, 0.01, (2, 300, 6))
+    jolted = noise[0] + (abs(time - 12) < 0.2)[:, None] * [1, 0, 0, 0, 0, 0]
+    for start, values in [(0, noise[0]), (0, noise[1]), (0, jolted), (1.7e9, noise[0]), (1.7e9 + 60, noise[0])]:
+        accel = values[:, :3] + np.array([0, 0, GRAVITY])
+        write_log(quick.folder / "LOG.csv", Recording("LOG", start + time, accel, values[:, 3:] / 10))
+        quick.run("LOG.csv")
+    assert len(quick.rows()) == 5
+
+
+def test_training_names_the_corrections_that_no_log_takes(quick):
+    quick.run(quick.log("a.csv", 0), quick.log("b.csv", 1))
+    edit(quick.out / "a")
+    finder = LabelFinder(corrected=quick.out)
+    assert finder(quick.log("a.csv", 0, seconds=20)) is None and finder(quick.folder / "b.csv")
+    assert f"1 folder, such as {quick.out / 'a'}:" in finder.unused_corrections()
 
 
 def test_a_renamed_log_takes_its_folder_along_and_a_copy_is_marked(quick):
@@ -197,7 +256,7 @@ def test_no_sequence_loses_an_edit_or_a_trip_or_gives_a_log_anothers_labels(quic
     for step in range(30):
         path, other = rng.choice(sorted(logs)), rng.choice(paths)
         settings = {"aggressive": {"brake": rng.choice([0.3, 0.5])}, "signals": rng.random() < 0.5}
-        match rng.choice(["recognise", "recognise", "kill", "edit", "move", "copy", "replace"]):
+        match rng.choice(["recognise", "recognise", "kill", "edit", "move", "copy", "replace", "save"]):
             case "recognise":
                 some = rng.sample(sorted(logs), rng.randint(1, len(logs)))
                 for one, outcome in zip(some, quick.run(*some, **settings), strict=True):
@@ -213,6 +272,8 @@ def test_no_sequence_loses_an_edit_or_a_trip_or_gives_a_log_anothers_labels(quic
                 (quick.folder / other).parent.mkdir(exist_ok=True)
                 getattr(shutil, how)(quick.folder / path, quick.folder / other)
                 logs[other] = logs.pop(path) if how == "move" else logs[path]
+            case "save":
+                with_a_blank_line(quick.folder / path)
             case "replace":
                 replace(other)
         held = {labels(quick.out / name)[0] for name in quick.folders()} if quick.out.exists() else set()

@@ -1,14 +1,20 @@
-"""A log's own results among many, to be read as its labels, wherever the log has been moved."""
+"""A log's own results among many, to be read as its labels, wherever the log has been moved or saved."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from imunet.errors import InputError
+from imunet.io.options import ReadOptions
 from imunet.io.read import read_log
+from imunet.io.recording import Recording
 from imunet.io.results.matching import bare_matches, fits
-from imunet.io.results.origin import Origin, data_of, origin_of
+from imunet.io.results.origin import Identities, Origin, data_of, origin_of
 from imunet.io.results.record import Record, read_record, read_records
+from imunet.io.results.sketch import sketch_of
 
 
 class Corrections:
@@ -17,34 +23,47 @@ class Corrections:
         self._by_data: dict[str, list[Record]] = defaultdict(list)
         self._bare_by_name: dict[str, list[Record]] = defaultdict(list)
         self._takers: dict[Path, Origin] = {}
-        for record in read_records(out):
+        self._records = read_records(out)
+        self._identities = Identities(record.origin for record in self._records)
+        self._found: set[Path] = set()
+        for record in self._records:
             if record.is_bare:
                 self._bare_by_name[record.origin.name].append(record)
             else:
-                self._by_data[data_of(record.origin.content)].append(record)
+                self._by_data[self._data_of(record.origin)].append(record)
 
-    def folder_of(self, log: Path) -> Path | None:
+    def folder_of(self, log: Path, options: ReadOptions | None = None) -> Path | None:
         """Results that were edited come first, then those that may have been, then the latest."""
         origin = origin_of(log)
-        own = self._by_data.get(data_of(origin.content), [])
+        read = cache(lambda: _read(log, options))
+        if self._by_data and self._data_of(origin) not in self._by_data and (recording := read()):
+            origin = replace(origin, sketch=sketch_of(recording))
+        own = self._by_data.get(self._data_of(origin), [])
         edited = [record for record in own if record.has_corrections()]
         named = [record for record in edited if record.origin.name == origin.name]
-        folders = [record.folder for record in named or edited] or self._unrecorded(origin)
+        folders = [record.folder for record in named or edited] or self._unrecorded(origin, read)
         if len(folders) > 1:
             raise InputError(f"{log}: {folders[0]} and {folders[1]} may both hold its corrections; move one away")
         if folders:
+            self._found.add(folders[0])
             return folders[0]
         return max(own, key=lambda record: record.written).folder if own else None
 
-    def _unrecorded(self, origin: Origin) -> list[Path]:
+    def unused(self) -> list[Path]:
+        """The edited folders that `folder_of` has not given to any log."""
+        unused = (record for record in self._records if record.folder not in self._found)
+        return [record.folder for record in unused if record.is_bare or record.has_corrections()]
+
+    def _data_of(self, origin: Origin) -> str:
+        return data_of(self._identities.of(origin))
+
+    def _unrecorded(self, origin: Origin, read: Callable[[], Recording | None]) -> list[Path]:
         """The folders that fit the log, of those that record only a path, or that were copied without their record."""
         bare, plain = self._bare_by_name.get(origin.name, []), self._out / origin.name
         is_plain = plain.is_dir() and read_record(plain) is None
         if not bare and not is_plain:
             return []
-        recording = None
-        with suppress(InputError):  # it may need options, and then its path must do
-            recording = read_log(origin.path)
+        recording = read()  # if it cannot be read, its path must do
         folders = [record.folder for record in bare_matches(bare, origin.path, recording)]
         if not folders and is_plain and (recording is None or fits(plain, recording)):
             folders = [plain]
@@ -55,3 +74,9 @@ class Corrections:
                     f"put its tables beside their log, as {origin.name}.events.csv and {origin.name}.states.csv"
                 )
         return folders
+
+
+def _read(log: Path, options: ReadOptions | None) -> Recording | None:
+    with suppress(InputError):
+        return read_log(log, options)
+    return None

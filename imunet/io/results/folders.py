@@ -1,6 +1,6 @@
 """Which folder a log's results go to. Nothing is replaced that cannot be made again.
 
-A log replaces only results of its own content, and only files that are still as they were written.
+A log replaces only results of its own samples, and only files that are still as they were written.
 """
 
 import os
@@ -19,7 +19,7 @@ from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
 from imunet.io.recording import Recording
 from imunet.io.results.matching import bare_matches
-from imunet.io.results.origin import Origin, has_grown
+from imunet.io.results.origin import Identities, Origin, has_grown
 from imunet.io.results.record import LABEL_FILES, RESULT_FILES, Record, file_digest, read_record, read_records
 from imunet.io.trips import Trip
 
@@ -37,31 +37,33 @@ class ResultFolders:
 
     def __init__(self, out: Path) -> None:
         self.out = out
-        self._by_content: dict[str, list[Path]] = defaultdict(list)
+        self._by_identity: dict[str, list[Path]] = defaultdict(list)
         self._bare_by_name: dict[str, list[Record]] = defaultdict(list)
         self._last_at: dict[tuple[Path, str], Origin] = {}
         self._numbers: Counter[str] = Counter()
         records = sorted(read_records(out), key=lambda record: record.written)
         self.count = len(records)
+        self._identity = Identities(record.origin for record in records).of
         for record in records:
             origin = record.origin
-            self._by_content[origin.content].append(record.folder)
+            self._by_identity[self._identity(origin)].append(record.folder)
             if record.is_bare:
                 self._bare_by_name[origin.name].append(record)
             else:
                 self._last_at[origin.path, origin.name] = origin
 
-    def earlier(self, origin: Origin, trip: Trip, recording: Recording) -> list[str]:
-        """The content under which this log may have results already: before it grew, or in bare records."""
+    def earlier(self, origin: Origin, trip: Trip, recording: Recording) -> list[Origin]:
+        """What else this log may have results as: itself before it grew, or a bare record's origin."""
         bare = bare_matches(self._bare_by_name.get(origin.name, ()), origin.path, recording)
         last = self._last_at.get((origin.path, origin.name))
-        shorter = [last.content] if last and has_grown(last, origin, trip) else []
-        return [*shorter, *(record.origin.content for record in bare)]
+        shorter = [last] if last and has_grown(last, origin, trip) else []
+        return [*shorter, *(record.origin for record in bare)]
 
-    def store(self, origin: Origin, files: Mapping[str, bytes], earlier: Sequence[str] = ()) -> Stored:
+    def store(self, origin: Origin, files: Mapping[str, bytes], earlier: Sequence[Origin] = ()) -> Stored:
         """Write a log's `files` to the folder that it has, or to a new one if they would undo an edit."""
         own = [(record, record.edited()) for record in self._records_of(origin, earlier)]
-        follows = list(dict.fromkeys([*earlier, *(content for record, _ in own for content in record.follows)]))
+        inherited = (content for record, _ in own for content in record.follows)
+        follows = list(dict.fromkeys([*(one.content for one in earlier), *inherited]))
         digests = {name: [file_digest(content)] for name, content in files.items()}
         new = Record(self.out, origin, digests, follows, time.time_ns())
         for record, edited in sorted(own, key=lambda pair: bool(pair[1])):
@@ -73,23 +75,21 @@ class ResultFolders:
         else:
             new.folder = self._create(new, files)
             self.count += 1
-        if new.folder not in self._by_content[origin.content]:
-            self._by_content[origin.content].append(new.folder)
+        if new.folder not in (folders := self._by_identity[self._identity(origin)]):
+            folders.append(new.folder)
         kept = [record.folder / name for record, edited in own for name in edited if not name.startswith(".")]
         return Stored(new.folder, kept)
 
-    def _records_of(self, origin: Origin, earlier: Sequence[str]) -> list[Record]:
+    def _records_of(self, origin: Origin, earlier: Sequence[Origin]) -> list[Record]:
         """A copy under another name gets results under that name. One that has left its path was renamed."""
-        records = []
-        for content in (origin.content, *earlier):
-            for record in map(read_record, self._by_content.get(content, ())):
-                if record and record.origin.content == content:
+        records, own = [], self._identity(origin)
+        for identity in dict.fromkeys([own, *map(self._identity, earlier)]):
+            for record in map(read_record, self._by_identity.get(identity, ())):
+                if record and self._identity(record.origin) == identity:
                     records.append(record)
         named = [record for record in records if record.origin.name == origin.name]
         return named or [
-            record
-            for record in records
-            if record.origin.content == origin.content and not record.origin.is_still_there()
+            record for record in records if self._identity(record.origin) == own and not record.origin.is_still_there()
         ]
 
     def _create(self, record: Record, files: Mapping[str, bytes]) -> Path:
@@ -128,7 +128,7 @@ class ResultFolders:
 def _says_the_same(old: Record, new: Record, edited: list[str]) -> bool:
     """Whether the new results are those that the user began to edit from."""
     names = {*LABEL_FILES, *(name for name in edited if name in new.files)}
-    return old.origin.content == new.origin.content and all(old.files.get(n) == new.files.get(n) for n in names)
+    return all(old.files.get(name) == new.files.get(name) for name in names)
 
 
 def _rewrite(old: Record, new: Record, files: Mapping[str, bytes], edited: list[str]) -> None:
@@ -155,14 +155,19 @@ def _folder_name(name: str) -> str:
     return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
-def current_records(records: Sequence[Record]) -> list[Record]:
-    """Each log's latest record: not one from before an edit, a move or its growing."""
-    followed = {(record.origin.name, content) for record in records for content in record.follows}
+def current_records(records: Sequence[Record], identities: Identities) -> list[Record]:
+    """Each log's latest record: not one from before an edit, a move, its growing or its being saved again."""
+    followed = {
+        (record.origin.name, earlier)
+        for record in records
+        for earlier in map(identities.of_content, record.follows)
+        if earlier != identities.of(record.origin)  # a blank line at the end adds bytes, and no samples
+    }
     latest: dict[str, dict[str, Record]] = defaultdict(dict)
     for record in sorted(records, key=lambda record: record.written):
-        origin = record.origin
-        if (origin.name, origin.content) not in followed:
-            latest[origin.content]["" if origin.is_part else origin.name] = record
+        origin, identity = record.origin, identities.of(record.origin)
+        if (origin.name, identity) not in followed:
+            latest[identity]["" if origin.is_part else origin.name] = record
     current = []
     for copies in (list(by_name.values()) for by_name in latest.values()):
         present = [record for record in copies if len(copies) == 1 or record.origin.is_still_there()]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from imunet.io.find import log_name
 from imunet.io.labels import is_label_file
+from imunet.io.results.sketch import Sketch, SketchIndex
 from imunet.io.tables.cells import numbers
 from imunet.io.tables.files import BLOCK_BYTES, File, is_hidden
 from imunet.io.trips import Trip
@@ -29,6 +30,7 @@ class Origin:
     content: str = ""  # a digest; empty if the log could not be opened
     size: int = 0  # bytes of a file, or rows of a part
     modified: int = 0  # ns, to spare reading a file again
+    sketch: Sketch | None = None  # once the log has been read
 
     def is_still_there(self) -> bool:
         """Whether the log is still at `path`. A table is not searched for its part."""
@@ -38,6 +40,27 @@ class Origin:
             return False
         is_untouched = self.path.is_file() and status.st_mtime_ns == self.modified
         return is_untouched or digest(self.path, self.keys) == self.content
+
+
+class Identities:
+    """One `content` for all files that hold the same samples, as a log does once it is packed or saved again."""
+
+    def __init__(self, origins: Iterable[Origin]) -> None:
+        self._first: dict[str, str] = {}
+        self._sketches = SketchIndex()
+        for origin in origins:
+            self.of(origin)
+
+    def of(self, origin: Origin) -> str:
+        """The content of the first origin that was met with these bytes or samples."""
+        if origin.sketch:
+            data = data_of(origin.content)
+            self._first.setdefault(data, self._sketches.name_of(origin.sketch, self._first.get(data, data)))
+        return self.of_content(origin.content)
+
+    def of_content(self, content: str) -> str:
+        data = data_of(content)
+        return self._first.get(data, data) + content.removeprefix(data)
 
 
 def full_path(log: str | os.PathLike[str]) -> Path:

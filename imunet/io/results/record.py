@@ -12,6 +12,7 @@ from imunet.io.atomic import atomic_path
 from imunet.io.find import log_name
 from imunet.io.results import result
 from imunet.io.results.origin import RECORD_FILE, Origin
+from imunet.io.results.sketch import Sketch
 
 LABEL_FILES = (result.EVENTS_FILE, result.STATES_FILE)
 RESULT_FILES = (
@@ -57,7 +58,8 @@ def origin_data(origin: Origin) -> dict[str, Any]:
 
 
 def origin_from(data: dict[str, Any]) -> Origin:
-    return replace(Origin(**data), path=Path(data["path"]))
+    sketch = data.get("sketch")
+    return replace(Origin(**data), path=Path(data["path"]), sketch=Sketch(*sketch) if sketch else None)
 
 
 def read_record(folder: Path) -> Record | None:

@@ -107,7 +107,8 @@ def labelled_logs(
     found = {log: files for log in find_logs(paths) if (files := finder(log))}
     if not found:
         name = finder.name or "labels"
-        raise InputError(f"{', '.join(map(str, paths))}: no log has a label file NAME.{name}.csv beside it")
+        problem = f"{', '.join(map(str, paths))}: no log has a label file NAME.{name}.csv beside it"
+        raise InputError(". ".join(filter(None, (problem, finder.unused_corrections()))))
     read = [files.read() for files in found.values()]
     placer, logs = Placer(read, homes or {}), []
     ignore = placer.classes_named(ignore)

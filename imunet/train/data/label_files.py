@@ -1,6 +1,6 @@
 """Where a log's labels are kept, and how they are held in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io import Label, find_labels, read_labels
+from imunet.io import Label, ReadOptions, find_labels, read_labels
 from imunet.io.find import log_name
 from imunet.io.results.corrections import Corrections
 from imunet.io.results.result import EVENTS_FILE, STATES_FILE
 from imunet.io.tables.files import File
+from imunet.report.wording import counted
 
 
 class PackedLabels:
@@ -57,9 +58,10 @@ class LabelFinder:
 
     name: str | None = None
     corrected: Path | None = None
+    options: Callable[[Path], ReadOptions | None] | None = None  # to read a log with, should its file have changed
 
     def __call__(self, log: Path) -> LabelFiles | None:
-        if self.corrected and (folder := self._corrections.folder_of(log)):
+        if self.corrected and (folder := self._corrections.folder_of(log, self.options(log) if self.options else None)):
             return _existing(folder / EVENTS_FILE, folder / STATES_FILE)
         stem = log_name(log)
         if not self.name and not (log.parent / f"{stem}.labels.csv").is_file():
@@ -67,6 +69,15 @@ class LabelFinder:
             if tables:
                 return tables
         return LabelFiles(found) if (found := find_labels(log, self.name)) else None
+
+    def unused_corrections(self) -> str:
+        """A sentence on the edited results that no log has taken so far, or nothing."""
+        if not (unused := self._corrections.unused() if self.corrected else []):
+            return ""
+        return (
+            f"Left out the corrections in {counted(len(unused), 'folder')}, such as {unused[0]}: their logs were not "
+            "given, or have other samples now. Tables beside a log, as NAME.events.csv and NAME.states.csv, are used."
+        )
 
     @cached_property
     def _corrections(self) -> Corrections:

@@ -138,8 +138,8 @@ class DriveData(LightningDataModule):
         self.held_out_hours = usual if held_out_hours is None else held_out_hours
         self.balance, self.batch_size, self.workers, self.cache = balance, batch_size, workers, Path(cache)
         self.read = [replace(entry, mount=check_mount(entry.mount or mount)) for entry in read or []]
-        self.finder, self.min_batches = LabelFinder(labels, Path(corrected) if corrected else None), min_batches
-        self.ignore, self.first_epoch = ignore or [], 0
+        self.finder = LabelFinder(labels, Path(corrected) if corrected else None, self._options)
+        self.ignore, self.first_epoch, self.min_batches = ignore or [], 0, min_batches
         self.homes: dict[str, str] = {}  # the track of each class in the model that is trained on or scored
 
     def reading(self, log: Path) -> tuple[str, Reading | None]:
@@ -147,13 +147,16 @@ class DriveData(LightningDataModule):
         entry = next((entry for entry in self.read if entry.covers(log)), None)
         return (entry.mount if entry else None) or self.mount, entry
 
+    def _options(self, log: Path) -> Reading | None:
+        return self.reading(log)[1]
+
     def _check_patterns(self) -> None:
         """A mistyped pattern would leave its logs with the wrong units or mount."""
         given = (self.logs, self.val_logs, self.test_logs, self.predict_logs)
         logs = [
             log for part in given for path in _paths(part) if self.read and path.exists() for log in _found(str(path))
         ]
-        used = [self.reading(log)[1] for log in logs]
+        used = [self._options(log) for log in logs]
         for entry in self.read:
             if not any(map(entry.covers, logs)):
                 raise InputError(f"data.read: no log matches {entry.match!r}")
@@ -209,6 +212,8 @@ class DriveData(LightningDataModule):
             mount, options = self.reading(log.log)
             labelled[log.log.resolve()] = replace(log, mount=mount, options=options)
         self._check_patterns()
+        if unused := self.finder.unused_corrections():
+            rank_zero_info(unused)
         parts = []
         for name, logs in settings.items():
             found = _found(logs)
