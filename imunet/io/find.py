@@ -7,7 +7,7 @@ from pathlib import Path
 
 from imunet.errors import InputError
 from imunet.io.labels import is_label_file
-from imunet.io.tables.files import DAMAGE, File, is_hidden, split_name
+from imunet.io.tables.files import DAMAGE, JSON_SUFFIXES, File, is_hidden, split_name
 from imunet.io.tables.layouts import GPS_QUANTITIES, is_logger_folder, quantities_in
 
 _LABELS = "labels?|ground[ _-]?truth|annotations?"
@@ -114,7 +114,7 @@ def _is_companion(path: Path) -> bool:
     """Whether a file lies beside logs without being one."""
     file = File.on_disk(path)
     try:
-        if _COMPANION.fullmatch(file.stem) or file.suffix in (".json", ".gpx") or is_label_file(file):
+        if _COMPANION.fullmatch(file.stem) or file.suffix in (*JSON_SUFFIXES, ".gpx") or is_label_file(file):
             return not quantities_in(file) & {"accel", "bare"}
     except (*DAMAGE, InputError, OSError):
         pass

@@ -15,6 +15,7 @@ _GYRO = "gyro?s?|gyroscope|gyrometer|giroscopio|gyroskop|angular(?:velocity|vel|
 _MAG = "mag|magn|magnet|magnetometer|magnetic(?:field)?|magfield|magnetometro|campomagnetico|磁场"
 _RAW = "uncal|uncalibrated"
 _TURN_AXES = {"roll": "x", "pitch": "y", "yaw": "z", "alpha": "x", "beta": "y", "gamma": "z"}  # the last, in browsers
+_CAR_AXES = {"long?|longitudinal": "x", "lat|lateral": "y", "vert|vertical": "z"}
 
 
 class Word(NamedTuple):
@@ -44,9 +45,9 @@ SENSOR_WORDS = [
     Word("mag", _MAG),
     Word("uncal_mag", f"(?:{_RAW})(?:{_MAG})|(?:{_MAG})(?:{_RAW})"),
     Word("bias", "bias|drift"),
-    Word("accel", "a"),
+    Word("accel", "ac?"),
     Word("gyro", "as", "deg/s"),
-    Word("gyro", "w"),
+    Word("gyro", "w|gy"),
     Word("gyro", "g"),
     Word("accel", "g", "g"),
     Word("mag", "m"),
@@ -100,6 +101,7 @@ _FILLER = re.compile(r"axis|raw|in|body|calibrated|cal")
 _DERIVED = re.compile(r"bias|drift|offset|std|var|cov|covariance|err|error|mean|min|max|abs|delta|diff|angle|jerk")
 _TURN_RATE = re.compile(f"rate|vel|velocity|speed|rotationrate|{_GYRO}")
 _BRACKETS = re.compile(r"[(\[{]([^)\]}]*)[)\]}]?")
+_INDEX = re.compile(r"\[([012])\]")  # of a vector, as in gyro_rad[0]
 _ANY_UNIT = re.compile("|".join(spellings for units in UNITS.values() for _, spellings in units.values()))
 _LONGEST_NAME = 120
 
@@ -125,6 +127,9 @@ def meaning(name: str) -> Meaning | None:
     if len(name) > _LONGEST_NAME or not re.search(r"[^\W\d_]", name):
         return None
     name = unicodedata.normalize("NFKC", name)
+    if index := _INDEX.search(name):
+        axis, bare = "xyz"[int(index[1])], _INDEX.sub("", name)
+        return meaning(f"{bare} {axis}") or meaning(f"{axis} {bare}") or meaning(bare)
     bracketed = "".join(_BRACKETS.findall(name)[-1:])
     parts = [word for word in words(_BRACKETS.sub(" ", name)) if not _FILLER.fullmatch(word)]
     if not parts:
@@ -146,7 +151,7 @@ def _match(text: str, bracketed: str, penalty: int) -> Meaning | None:
         name, unit = text[:end], text[end:]
         if unit and not _ANY_UNIT.fullmatch(unit):
             continue
-        if found := _turn_rate(name, unit, bracketed):
+        if found := _turn_rate(name, unit, bracketed) or _car_acceleration(name, unit or bracketed):
             return found._replace(rank=found.rank + penalty)
         readings = [(name, "")]
         readings += [
@@ -174,6 +179,14 @@ def _turn_rate(name: str, unit: str, bracketed: str) -> Meaning | None:
             known = find_unit("gyro", unit or bracketed)
             in_browser = word in ("alpha", "beta", "gamma") and name.startswith("rotationrate")
             return Meaning("gyro", axis, known or ("deg/s" if in_browser else None), BY_MOTION)
+    return None
+
+
+def _car_acceleration(name: str, unit: str) -> Meaning | None:
+    """An accelerometer's axis that is named after its direction in the car. Any x, y or z is preferred."""
+    for word, axis in _CAR_AXES.items():
+        if re.fullmatch(f"(?:{word})(?:{_ACCEL})|(?:{_ACCEL})(?:{word})", name):
+            return Meaning("accel", axis, find_unit("accel", unit), BY_MOTION)
     return None
 
 

@@ -46,6 +46,11 @@ def test_a_gps_file_belongs_to_the_log_beside_it(drive, save, tmp_path, motion, 
     check_gps(drive, read_log(tmp_path))
 
 
+def test_a_gps_files_accuracy_is_no_acceleration(drive, save):
+    save(gps_text(drive, header="time,lat,lon,vert_acc"), "town_gps.csv")
+    assert read_log(save(drive.text(), "town_imu.csv")).positions is not None
+
+
 def test_files_that_are_not_its_gps_stay_apart(drive, save, tmp_path):
     logs = [save(drive.text(), name) for name in ("a.csv", "a_gps.csv", "b.csv")]
     stray = save(gps_text(drive), "gps.csv")

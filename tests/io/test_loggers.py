@@ -128,6 +128,15 @@ TABLES = {
         f"{xyz('GYROSCOPE {} (rad/s)', axes=('Roll', 'Pitch', 'Yaw'))},Time since start in ms ",
         *(d.accel, linear(d), d.gyro, d.time * 1000),
     ),
+    "table, from an MPU-6050 sketch": lambda d: d.text(f"Time,{xyz('Ac{}')},{xyz('Gy{}')}", d.time, d.accel, d.gyro),
+    "table, with indices for axes": lambda d: d.text(
+        f"timestamp,{xyz('gyro_rad[{}]', axes='012')},{xyz('accelerometer_m_s2[{}]', axes='012')}",
+        *(d.time, d.gyro, d.accel),
+    ),
+    "table, in the car's terms": lambda d: d.text(
+        "Time,Lateral Acc (g),AccelLong (g),vert_accel [g],RollRate,PitchRate,YawRate",
+        *(d.time, d.accel[:, [1, 0, 2]] / G, d.gyro),
+    ),
     "table, home-made": lambda d: d.text(
         f"millis,{xyz('{}-axis gyro [dps]')},{xyz('mpu6050_acc_{}_mg')},{xyz('bias_acc_{}')}",
         *(d.time * 1000, np.degrees(d.gyro), d.accel / G * 1000, d.gyro),

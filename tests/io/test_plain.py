@@ -182,6 +182,7 @@ FAULTS = {
     r"are not numbers, such as '\(": lambda content: re.sub(r"-([\d.]+)", r"(\1)", content),
     "no table of numbers": lambda content: "Notes on the drive\n" * 20,
     "a binary file, in no format": lambda content: b"time,ax,ay\n" + bytes(range(256)) * 20,
+    r"a binary file \(pdf\)": lambda content: b"%PDF-1.4\n1 0 obj\n" + b"<< /Type /Page >>\n" * 200 + bytes(range(99)),
     r"a binary file \(png\)": lambda content: b"\x89PNG\r\n\x1a\n" + bytes(range(256)),
     "Parquet file is cut short": lambda content: b"PAR1" + content.encode(),
     "archive is cut short": lambda content: b"PK\3\4" + gzip.compress(content.encode()),

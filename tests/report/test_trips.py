@@ -1,5 +1,6 @@
 """A table of many trips gives what its logs give one by one."""
 
+import json
 import sys
 import zipfile
 
@@ -89,6 +90,35 @@ def test_by_names_other_columns_and_never_blends_devices(quick, logs, check):
     parquet.write_table(interleaved(logs, ("Vehicle ID", "leg")), quick.folder / "all.parquet")
     check("all.parquet", ("Vehicle ID", "leg"), by=["leg"])
     assert "--by names 'lug'" in quick.run("all.parquet", by=["lug"])[0].error
+
+
+@pytest.mark.parametrize("name", ["id", "unit", "Sensor Name", "equipmentID", "MAC"])
+def test_devices_that_take_turns_are_split_whatever_their_column_is_called(quick, logs, check, name):
+    table = interleaved(logs, (name, "trip"))
+    pyarrow.csv.write_csv(table, quick.folder / "all.csv")
+    check("all.csv", (name, "trip"))
+    assert len(list(split_trips(table.drop_columns("trip")))) == 3
+    assert len(list(split_trips(table, by=[]))) == 1
+
+
+@pytest.mark.parametrize("cells", [np.arange(600), np.arange(600) % 2, np.arange(600) % 16, np.arange(600) // 100])
+def test_an_id_that_counts_rows_or_packets_splits_nothing(quick, cells):
+    [trip] = split_trips(pa.table(quick.columns(0, 60) | {"id": cells}))
+    assert not trip.is_part and not trip.keys
+
+
+def test_json_lines_in_a_folder_are_found_and_split(quick, logs, check):
+    (quick.folder / "in").mkdir()
+    (quick.folder / "in/all.jsonl").write_text("\n".join(map(json.dumps, interleaved(logs).to_pylist())))
+    check("in")
+
+
+def test_a_copy_counts_once_for_its_device(quick, logs):
+    pyarrow.csv.write_csv(table := interleaved({KEYS[0]: logs[KEYS[0]]}), quick.folder / "a.csv")
+    parquet.write_table(table, quick.folder / "b.parquet")
+    quick.run("a.csv", "b.parquet")
+    assert [row["copy_of"] for row in quick.rows()] == ["", "a"]
+    assert [(row["logs"], row["events"]) for row in quick.rows("fleet_devices.csv")] == [("1", "2")]
 
 
 def test_columns_are_numbered_as_in_the_table(quick, logs, check):

@@ -24,8 +24,10 @@ from imunet.io.decoding import encoding_of
 BLOCK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 LOG_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".parquet", ".pq", ".zip", ".gpx", ".bag", ".mcap", ".db3"),
+    *(".csv", ".tsv", ".txt", ".log", ".dat", ".parquet", ".pq", ".zip", ".gpx", ".bag", ".mcap", ".db3"),
+    *JSON_SUFFIXES,
     *WORKBOOK_SUFFIXES,
 )
 DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, NotImplementedError)

@@ -69,7 +69,9 @@ def quantities_in(file: File) -> set[str]:
         found = [meaning(name) for sheet in file_sheets(file, ReadOptions()) for name in sheet.header]
     except (*DAMAGE, ValueError, OSError):
         return set()
-    return {QUANTITIES.get(item.sensor, item.sensor) for item in found if item}
+    quantities = {QUANTITIES.get(item.sensor, item.sensor) for item in found if item}
+    axes = {item.axis for item in found if item and QUANTITIES.get(item.sensor) == "accel"}
+    return quantities - {"accel"} if axes == {"z"} else quantities  # in a GPS file, vert_acc is an accuracy
 
 
 def folder_layout(folder: Path, options: ReadOptions) -> LogSheets:

@@ -73,7 +73,9 @@ def text_sheet(file: File, named: Iterable[str | int] = (), format: str = "table
     def score(cells: list[str]) -> int:
         return sum(letters(cell) in names or meaning(cell) is not None for cell in cells)
 
-    if not (found := find_header(lines, score) or _unknown_header(lines)):
+    # Some formats, such as PDF, begin with lines of text that hold a few numbers.
+    is_binary = file.kind and _CONTROL.search(file.text_head.rstrip(b"\0"))
+    if not (found := find_header(lines, score) or (None if is_binary else _unknown_header(lines))):
         raise _binary_file(file) if file.kind else InputError("no table of numbers was found in the text")
     header_line, separator = found
     header = split_line(lines[header_line].lstrip("#/ ").removesuffix(":"), separator) if header_line >= 0 else []

@@ -10,13 +10,13 @@ import pyarrow as pa
 from imunet.errors import InputError
 from imunet.io.options import ReadOptions
 from imunet.io.trips.days import days_of, slots
-from imunet.io.trips.keys import Key, Value, group_rows, is_odometer, key_columns, kind_of
+from imunet.io.trips.keys import ROWS_IN_A_TRIP, Key, Value, group_rows, is_odometer, key_columns, kind_of
+from imunet.io.trips.mixing import mixing_column
 from imunet.io.trips.order import time_column
 from imunet.io.trips.tables import LongTable
 
 MAX_TRIPS = 1_000_000
 _LEAST_ROWS = 3  # a value in fewer rows is a damaged line, and no reason to split a log
-_ROWS_IN_A_TRIP = 10  # with fewer on average, a column numbers the rows
 _TAIL_ROWS = 20  # for each trip: those with a row so near the end of a cut file may go on past it
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _BLANK_SHARE = 0.25  # with fewer blank keys, or fewer others, the blanks are the same device's
@@ -36,6 +36,9 @@ class Census:
         if by is None and self.columns:
             pairs = zip(self.columns, next(table.read(self.columns, [], []), []), strict=False)
             self.columns = [index for index, column in pairs if not is_odometer(table.header[index], column)]
+        has_owner = any(kind_of(table.header[index]) in ("device", "vehicle") for index in self.columns)
+        if (by is None or by) and not has_owner and (mixing := mixing_column(table)) is not None:
+            self.columns = list(dict.fromkeys([mixing, *self.columns]))
         self.names = [table.header[index] for index in self.columns]
         if self.columns:
             self._count(table)
@@ -91,7 +94,7 @@ class Census:
         self._drop_unwanted(table)
 
     def _check_number(self) -> None:
-        most = max(1000, min(MAX_TRIPS, self.counts.total() / _ROWS_IN_A_TRIP))
+        most = max(1000, min(MAX_TRIPS, self.counts.total() / ROWS_IN_A_TRIP))
         if len(self.counts) > most and len({key[: len(self.columns)] for key in self.counts}) > most:
             raise InputError(
                 f"{', '.join(self.names)} would make a trip of every few rows, or over {MAX_TRIPS:,} trips; "

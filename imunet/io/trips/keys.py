@@ -16,9 +16,12 @@ from imunet.io.units import letters
 Value = str | int | None
 Key = tuple[Value, ...]
 
+ROWS_IN_A_TRIP = 10  # with fewer on average, a column numbers the rows
+
 _ID = "(?:id|uuid|guid|key|name|no|nr|num|number|code|serial(?:no|number)?)"
 _KINDS = {
-    "device": f"(?:device|tracker|logger|dongle){_ID}?|(?:unit|phone|imu|box){_ID}|(?:device)?imei|serial(?:no|number)",
+    "device": f"(?:device|tracker|logger|dongle){_ID}?|(?:unit|phone|imu|box|node|terminal){_ID}|(?:device)?imei"
+    "|serial(?:no|number)|mac(?:address)?",
     "vehicle": f"(?:vehicle|veh|car|truck|van|bus|asset){_ID}?|vin|(?:licen[cs]e|number)plate|plate|registration",
     "trip": f"(?:trip|journey|session){_ID}?|(?:drive|ride|run|recording|booking){_ID}",
     "driver": f"driver{_ID}?|user{_ID}",
