@@ -18,8 +18,9 @@ SHARE_POWER = 0.75
 # Neighbouring steps share most of their window, so each is far from a whole observation.
 STEP_WEIGHT = 0.4
 # For the same reason, a slight likeness to a rare class adds up over its steps until it outweighs the HMM's prior.
-# Scores that keep part of the prior, halfway from likelihoods to posteriors, do not.
-PRIOR_KEPT = 0.5
+# Scores that keep part of the prior, between likelihoods (0) and posteriors (1), do not.
+PRIOR_KEPT = 0.7
+FEW_PRIOR_KEPT = 0.5  # a scorer that has seen few events is less sure of the next
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 
@@ -44,7 +45,7 @@ def fit_head(head: TrackHead, batches: Batches, few_labels: bool = False, rows: 
 
     head.scorer.fit(x, y, few_labels)
     head.hmm.fit_labels(paths)
-    weight, prior_kept = (STEP_WEIGHT, PRIOR_KEPT) if head.use_hmm else (1.0, 1.0)
+    weight, prior_kept = (STEP_WEIGHT, FEW_PRIOR_KEPT if few_labels else PRIOR_KEPT) if head.use_hmm else (1.0, 1.0)
     # The scorer has learnt the sample's shares as its prior. A phase that it never saw gets no lift.
     sampled = y.bincount(minlength=count)
     shift = prior_kept * steps.log() - sampled.log()
