@@ -3,7 +3,7 @@
 out: runs/compare_kernels
 experiments:
   scorers:
-    data: {train_hours: 6, test_hours: 3}
+    data: {train_hours: 16, test_hours: 3}
     seeds: [0, 1, 2]
     models:
       SVM:

@@ -25,8 +25,9 @@ from imunet.scoring.metrics import Estimate
 Cell = str | int | float | Estimate | Spread | None
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>imunet compare</title><style>
-body{font:15px system-ui;max-width:70em;margin:2em auto;padding:0 1em}table{border-collapse:collapse}
-td,th{padding:.3em .8em;border-bottom:1px solid #ddd;text-align:right}td:first-child,th:first-child{text-align:left}
+body{font:15px system-ui;max-width:70em;margin:2em auto;padding:0 1em}
+table{border-collapse:collapse;display:block;overflow-x:auto;font-size:14px}td{white-space:nowrap}
+td,th{padding:.3em .5em;border-bottom:1px solid #ddd;text-align:right}td:first-child,th:first-child{text-align:left}
 .verdict{font-size:1.2em}
 </style>"""
 

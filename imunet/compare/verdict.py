@@ -46,5 +46,5 @@ def verdict(standings: Standings, figure: str, trained: Collection[str] = ()) ->
     else:
         text = f"“{best}” wins on {figure} {gap}. The gap's {interval}."
     if any(model in trained and standings.runs(model) == 1 for model in pair):
-        text += " That is for one seed; `seeds` shows how much training varies."
+        text += " That is for one seed, so it leaves out how much training varies."
     return text
