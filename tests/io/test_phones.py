@@ -76,6 +76,7 @@ def test_gyro_axes_in_another_order_are_mended(make_drive, order, scale):
     ("seconds", "seed", "scenario"),
     [
         pytest.param(104, 164, Scenario(rates=(10, 25, 50)), id="a bias that changes"),
+        pytest.param(70, 1033, SCENARIOS["jabbing"], id="a bias that passes for one long bend"),
         pytest.param(104, 229, Scenario(rates=(10, 25, 50)), id="up midway between two axes"),
         pytest.param(40, 390, Scenario(rates=(10, 25, 50)), id="pitching and no turns"),
         pytest.param(104, 12, SCENARIOS["grip_limit"], id="mostly hard bends"),

@@ -83,7 +83,15 @@ def _turning_axis(driving: DrivingSeconds) -> np.ndarray | None:
     cornering = fit(rates @ axis, driving.horizontal)
     # In any unit, the pull is some m/s² in at least a few seconds. More than speed can explain comes from tilting.
     is_pulled = np.count_nonzero(turning * cornering.size > 0.7) >= 3 and cornering.size < FASTEST_CAR
-    return axis if share > 0.85 and cornering.correlation > 0.65 and is_pulled else None
+    is_cornering = cornering.correlation > 0.65 and is_pulled
+    return axis if share > 0.85 and is_cornering and not _is_one_step(rates[driving.level] @ axis) else None
+
+
+def _is_one_step(rate: np.ndarray) -> bool:
+    """Whether (W,) rates do little but change once, as the bias does when a phone calibrates at its first stop."""
+    before = np.arange(1, len(rate))
+    explained = np.cumsum(rate - rate.mean())[:-1] ** 2 / (before * (len(rate) - before))
+    return bool(explained.max() > 0.7 * rate.var())
 
 
 def _tilt_agreement(driving: DrivingSeconds, rates: np.ndarray) -> float:
