@@ -228,6 +228,17 @@ def test_clock_times_speed_distance_trips_and_the_reason_for_unknown_time_are_sh
     assert drawn(page)[:2] == pytest.approx((259, 600))
 
 
+def test_a_log_of_several_days_gives_times_with_their_dates(show, make_result):
+    log = recording(20, start=datetime(2024, 5, 1, 8))
+    log.time[500:] += 2 * 86_400
+    states = [(0, 10, "straight", 1), (10, 172_810, "unknown", 0, "gap"), (172_810, 172_820, "straight", 1)]
+    events = [(172_812.0, 172_815.0, "brake", "normal", 0.9, 0.2, 0.0)]
+    page = show(log, make_result(states, events, log=log, motion=False), phone=True)
+    assert page.inner_text("#readout").startswith("05-01 08:00:00 to 05-03 08:00:20")
+    when = page.locator("#events span").first
+    assert when.inner_text() == "05-03 08:00:12" and when.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+
+
 def test_on_a_phone_fingers_pinch_and_a_tapped_event_shows_its_chart_and_values(show, make_result):
     page = show(recording(), make_result(), phone=True)
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -42,7 +42,9 @@ async function loadTrip() {
   const eventsAt = (time) => events.filter((event) => event.start <= time && time < event.end);
   const clock = (time, decimals) => (data.clockZero === null ? elapsed(time, decimals) : timeOfDay(data.clockZero + time, decimals));
   const day = (time) => (data.clockZero === null ? "" : new Date((data.clockZero + time) * 1000).toISOString().slice(0, 10));
-  return { ...data, states, events, stateAt, eventsAt, clock, day };
+  // In a log of over a day, the time alone does not say when.
+  const when = (time) => (data.seconds > 86400 ? `${day(time).slice(5)} ${clock(time)}`.trim() : clock(time));
+  return { ...data, states, events, stateAt, eventsAt, clock, day, when };
 }
 
 /** How many of the sorted `times` are at most `time`. */

@@ -8,7 +8,7 @@ function eventRow(event, trip, view) {
   const speed = event.speed === null ? "" : figure(event.speed * 3.6, 0);
   const peak = event.peak_g === null ? "" : `${figure(event.peak_g, 2)} g`;
   const heading = event.heading_change_deg === null ? "" : `${figure(event.heading_change_deg, 0)}°`;
-  for (const textContent of [trip.clock(event.start), spaced(event.label), speed, peak, heading]) {
+  for (const textContent of [trip.when(event.start), spaced(event.label), speed, peak, heading]) {
     row.append(Object.assign(document.createElement("span"), { textContent }));
   }
   const name = `${trip.day(event.start)} ${event.severity ?? ""} ${event.label}`.trim();

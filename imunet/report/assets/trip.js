@@ -36,9 +36,11 @@ function describe(time) {
   ].join(" · ");
 }
 
+document.body.style.setProperty("--when", `${7.75 * trip.when(trip.seconds).length}px`); // the width of an event's time
+
 const HOW = matchMedia("(pointer: coarse)").matches ? "pinch to zoom, tap for values" : "scroll to zoom, drag to pan";
 view.onChange(() => {
-  const hint = `${trip.clock(view.start)} to ${trip.clock(view.end)} · ${HOW}`;
+  const hint = `${trip.when(view.start)} to ${trip.when(view.end)} · ${HOW}`;
   const isInView = view.cursor !== null && view.cursor >= view.start && view.cursor <= view.end;
   element("readout").textContent = isInView ? describe(view.cursor) : hint;
 });
