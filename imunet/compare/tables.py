@@ -1,6 +1,7 @@
 """The tables that any experiment on whole recordings shows."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from imunet.compare.report import Report
 from imunet.compare.standings import Standings
@@ -39,9 +40,11 @@ def report_seeds(report: Report, standings: Standings, seeds: Sequence[int]) -> 
     """The main figures' means and standard deviations over the `seeds`, and each seed's own."""
     figures = [figure for figure in _BY_SEED if standings.having(figure)]
     shares = [figure for figure in figures if figure not in WITH_UNITS]
-    rows = [[model, *(standings.spread(model, figure) for figure in figures)] for model in standings.draws]
+    rows: list[list[Any]] = [
+        [model, *(standings.spread(model, figure) for figure in figures)] for model in standings.draws
+    ]
     report.table("spread", f"Mean ± standard deviation over {len(seeds)} seeds", ["model", *figures], rows, shares)
-    each = [
+    each: list[list[Any]] = [
         [model, seed, *(float(standings.by_seed(model, figure)[run]) for figure in figures)]
         for model in standings.draws
         if standings.runs(model) > 1

@@ -1,5 +1,6 @@
 """Which checkpoint a command starts from: the one that it names, or that of the same run, interrupted."""
 
+import json
 from hashlib import sha256
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities import rank_zero_info
 
 from imunet.errors import InputError
+from imunet.models.checkpoints import OURS
 from imunet.train import checkpoints
 from imunet.train.callbacks import Shelver
 from imunet.train.config import Run
@@ -28,6 +30,7 @@ def prepare_run(run: Run, command: str) -> str | None:
             raise InputError("there is no last checkpoint; leave --ckpt_path out to use the model file")
     stored = checkpoints.read_checkpoint(checkpoint) if checkpoint else None
     task.resuming = bool(checkpoint)
+    task.resumed_config = json.loads(stored[OURS]["model"])["config"] if stored else None
     task.assemble(run.datamodule, command)
     if stored:  # Lightning loads it only after the shards are made, and they need its front end
         task.check_checkpoint(stored, checkpoint)

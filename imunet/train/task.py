@@ -63,6 +63,7 @@ class Task(LightningModule, ABC):
             raise InputError(f"learning_rate must be above 0, not {learning_rate}")
         self.output, self.start_from, self.learning_rate, self.results = output, start_from, learning_rate, results
         self.resuming = False  # a checkpoint is about to replace the weights
+        self.resumed_config: dict[str, Any] | None = None  # of its model, which today's defaults may not give
         self.fingerprint = ""  # of the run's settings and data
         self.prediction = Prediction(results)
         self.seed = 0  # of the first weights and the classic fit; a config's `seed_everything`

@@ -154,7 +154,7 @@ def test_a_failed_write_leaves_the_last_checkpoint(tmp_path):
     files.save_checkpoint({"imunet": 1}, path)
     with pytest.raises((pickle.PicklingError, AttributeError)):
         files.save_checkpoint({"imunet": lambda: 2}, path)
-    assert files.load_checkpoint(path) == {"imunet": 1}
+    assert torch.load(path, weights_only=True) == {"imunet": 1}
     assert list(tmp_path.iterdir()) == [path]
     with pytest.raises(InputError, match="no such checkpoint"):
         files.load_checkpoint(tmp_path / "other.ckpt")
@@ -166,7 +166,7 @@ def test_a_failed_write_leaves_the_last_checkpoint(tmp_path):
         ("validate", "--data.seed=0", "run `imunet fit` first"),
         ("fit", "--data.logs=drvies", "drvies: no such file or folder"),
         ("fit", "--model.output=drives", "must name a .safetensors file"),
-        ("fit", "--model.crop_seconds=5", "crop_seconds 20 or more"),
+        ("fit", "--model.crop_seconds=5", "crop_seconds must be 20 or more"),
         ("fit", "--data.mount=fld", "right-handed"),
         ("fit", '--data.read=[{"accel_unit": "furlongs"}]', "furlongs"),
     ],

@@ -175,11 +175,9 @@ def test_a_bad_label_is_named_before_any_fitting(project, capsys, row, message):
 
 def test_braking_without_a_forward_axis_is_refused(project, capsys):
     project.add([0], {"brake": "brake"})
-    recording = project.drive(0).recording
-    write_log(
-        project.folder / "drives" / "d0.parquet",
-        replace(recording, accel=recording.accel @ project.drive(0).mount.T.astype(np.float32)),
-    )
+    recording, axes = project.drive(0).recording, project.drive(0).mount.T.astype(np.float32)
+    level = replace(recording, accel=recording.accel @ axes, gyro=recording.gyro @ axes)
+    write_log(project.folder / "drives" / "d0.parquet", level)
     assert project.run("fit", *project.tiny, "--data.mount=earth") == 1
     assert "d0.labels.csv, row 2: 'brake' is labelled only where forward is unknown" in capsys.readouterr().err
 

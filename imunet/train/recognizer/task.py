@@ -120,7 +120,9 @@ class RecognizerTask(Task):
         if any(not set(names) <= set(heads.get(track, ())) for track, names in had.items()):
             rank_zero_info("The starting model's other classes are left out; model.keep_classes keeps them.")
         events = {track: names for track, names in heads.items() if track != "state"}
-        config = resolve(heads.get("state", []), events, self.settings, start.config if start else None)
+        config = resolve(
+            heads.get("state", []), events, self.settings, self.resumed_config or (start.config if start else None)
+        )
         self._use(data, Recognizer(**config))
         delay = STEP_SECONDS * max(chain.delay(track) for _, chain in self._chains() for track in chain.classes)
         if self.crop * STEP_SECONDS < (least := delay + MIN_JUDGED_SECONDS):
@@ -178,13 +180,15 @@ class RecognizerTask(Task):
             fixed.append("still")
         for mode, chain in self._chains():
             source = getattr(start, mode)
-            chain.motion.load_state_dict(source.motion.state_dict())
+            carried = [(chain.motion, source.motion)]
             if "still" in fixed:
                 chain.motion.requires_grad_(False)
             for track in chain.classes.keys() & source.classes.keys() & set(self.inherited):
-                chain.head(track).load_state_dict(source.head(track).state_dict())
+                carried.append((chain.head(track), source.head(track)))
                 if track in fixed:
                     chain.head(track).requires_grad_(False)
+            for part, trained in [] if self.resuming else carried:
+                part.load_state_dict(trained.state_dict())
         self.rows.teacher = start
         self.rows.taught = [track for track, names in heads.items() if track in had and set(had[track]) <= set(names)]
 
