@@ -9,8 +9,10 @@ export function readMetadata(bytes) {
 
 const SIDES = { accelerate: 1, brake: -1, left_turn: 1, right_turn: -1, left_lane_change: 1, right_lane_change: -1 };
 // Files that were exported before events were judged lack these.
-const RULES = { min_turn_degrees: 33, min_shift_metres: 1.8, min_speed_change: 0.9, reasons: [] };
-Object.assign(RULES, { u_turn_margin_steps: 25, u_turn_arc_degrees: 70, lead_in_steps: [0] });
+const RULES = {
+  ...{ min_turn_degrees: 33, min_speed_change: 0.9, min_push_g: 0.087, reasons: [] },
+  ...{ u_turn_margin_steps: 25, loop_degrees: 240, arc_degrees: 80, arc_end_degrees: 10 },
+};
 const decide = (probs, [valid]) => (valid > 0.5 ? probs.indexOf(Math.max(...probs)) : GAP);
 
 /** One track's rows to events. `add` takes a row and returns the events that it ends. */
@@ -33,13 +35,19 @@ function joinTrack(meta, name, index, limits, timeOf) {
     if (kind.endsWith("lane_change")) {
       return !run.metres || meta.lead_in_steps.some((steps) => SIDES[kind] * shift(run, steps) >= meta.min_shift_metres);
     }
-    return kind.endsWith("turn") ? SIDES[kind] * degrees >= meta.min_turn_degrees : SIDES[kind] * gain >= meta.min_speed_change;
+    if (kind.endsWith("turn")) return SIDES[kind] * degrees >= meta.min_turn_degrees;
+    return SIDES[kind] * gain >= meta.min_speed_change && run.peaks[kind] >= meta.min_push_g;
   }
-  function describe(run) {
-    const kind = classes[run.label], least = meta.u_turn_degrees, heading = run.earlier.at(-1);
-    const arcs = [heading - run.earlier[0], headings.at(-1) - heading - run.degrees];
-    const net = Math.abs(arcs.reduce((sum, arc) => sum + arc * (Math.abs(arc) < meta.u_turn_arc_degrees), run.degrees));
-    const label = isTurn(run) && Math.abs(run.degrees) > least && net > least && net < 360 - least ? "u_turn" : kind;
+  // `later` holds the headings over the margin after the run, once they are known.
+  function headsBack({ degrees, earlier }, later) {
+    const second = Math.round(1 / meta.step_seconds), least = meta.u_turn_degrees;
+    const arc = (all, end) => all * (Math.abs(all) < meta.arc_degrees && Math.abs(end) < meta.arc_end_degrees);
+    const after = later ? arc(later.at(-1) - later[0], later.at(-1) - later.at(-1 - second)) : 0;
+    const net = Math.abs(degrees + arc(earlier.at(-1) - earlier[0], earlier[second] - earlier[0]) + after);
+    return Math.abs(degrees) > least && net > least && net < meta.loop_degrees;
+  }
+  function describe(run, later) {
+    const kind = classes[run.label], label = isTurn(run) && headsBack(run, later) ? "u_turn" : kind;
     const peak = run.peaks[Object.hasOwn(run.peaks, kind) ? kind : "any"];
     const limit = meta.aggressive_by_class[kind] && Object.keys(limits).find((key) => kind.endsWith(key));
     const severity = limit ? (peak > limits[limit] ? "aggressive" : "normal") : "";
@@ -72,10 +80,10 @@ function joinTrack(meta, name, index, limits, timeOf) {
     run.steps += 1;
     if (label > NONE) measure(row, turned);
     const [due] = waiting;
-    if (due && due.first + due.steps + margin === run.first + run.steps) ended.push(describe(waiting.shift()));
+    if (due && due.first + due.steps + margin === run.first + run.steps) ended.push(describe(waiting.shift(), headings));
     return ended;
   }
-  return { add, current: () => [...waiting, run].filter(isLongEnough).map(describe) };
+  return { add, current: () => [...waiting, run].filter(isLongEnough).map((open) => describe(open)) };
 }
 
 /** Tells of each aggressive push once, as it crosses its limit. The next needs it to have eased to half of that. */

@@ -1,7 +1,7 @@
 """The names and definitions that every part of imunet shares."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 
 import numpy as np
@@ -22,7 +22,8 @@ TRACKS = {
     "lateral": ("left_turn", "right_turn", "u_turn", "left_lane_change", "right_lane_change"),
     "longitudinal": ("accelerate", "brake"),
 }
-U_TURN_DEGREES, U_TURN_MARGIN_SECONDS, U_TURN_ARC_DEGREES = 135.0, 5.0, 70.0
+U_TURN_DEGREES, LOOP_DEGREES, U_TURN_MARGIN_SECONDS = 135.0, 240.0, 5.0
+ARC_DEGREES, ARC_END_DEGREES = 80.0, 10.0  # the most that an arc turns: in all, and in the margin's outermost second
 AGGRESSIVE_G = {"accelerate": 0.30, "brake": 0.36, "turn": 0.36, "lane_change": 0.28}
 
 _DIRECTIONS = {"f": (1, 0, 0), "b": (-1, 0, 0), "l": (0, 1, 0), "r": (0, -1, 0), "u": (0, 0, 1), "d": (0, 0, -1)}
@@ -33,13 +34,16 @@ def track_of(label: str) -> str | None:
     return "state" if label in STATES else next((name for name, kinds in TRACKS.items() if label in kinds), None)
 
 
-def heads_back(degrees: float, before: float, after: float) -> bool:
-    """Whether a turn is a U-turn, given the degrees turned in the `U_TURN_MARGIN_SECONDS` on each side of it.
+def heads_back(degrees: float, before: Sequence[float], after: Sequence[float]) -> bool:
+    """Whether a turn is a U-turn, given the heading in degrees over the `U_TURN_MARGIN_SECONDS` on each side of it.
 
-    Those count if they are arcs, such as a roundabout's entry and exit. A larger one is the next bend of the road.
+    Steering there counts if it is an arc, such as a roundabout's entry or exit. What is larger, or goes on beyond the
+    margin, is the next bend of the road.
     """
-    net = degrees + sum(arc for arc in (before, after) if abs(arc) < U_TURN_ARC_DEGREES)
-    return abs(degrees) > U_TURN_DEGREES and U_TURN_DEGREES < abs(net) < 360 - U_TURN_DEGREES
+    second = round((len(before) - 1) / U_TURN_MARGIN_SECONDS)
+    sides = (before[-1] - before[0], before[second] - before[0]), (after[-1] - after[0], after[-1] - after[-1 - second])
+    net = degrees + sum(arc for arc, end in sides if abs(arc) < ARC_DEGREES and abs(end) < ARC_END_DEGREES)
+    return abs(degrees) > U_TURN_DEGREES and U_TURN_DEGREES < abs(net) < LOOP_DEGREES
 
 
 def aggressive_limits(

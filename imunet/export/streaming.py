@@ -14,6 +14,7 @@ from imunet.export.graph import to_onnx
 from imunet.models.joining import (
     LEAD_IN_STEPS,
     MIN_EVENT_STEPS,
+    MIN_PUSH_G,
     MIN_SHIFT_METRES,
     MIN_SPEED_CHANGE,
     MIN_TURN_DEGREES,
@@ -22,7 +23,7 @@ from imunet.models.joining import (
 from imunet.models.stepwise import StepModel
 from imunet.nn.frontend.framing import FRAME_RATE, MAX_GAP_SECONDS, STEP_SECONDS
 from imunet.nn.memory import Memory
-from imunet.vocabulary import REASONS, U_TURN_ARC_DEGREES, U_TURN_DEGREES, limit_for
+from imunet.vocabulary import ARC_DEGREES, ARC_END_DEGREES, LOOP_DEGREES, REASONS, U_TURN_DEGREES, limit_for
 
 UNITS = {
     "samples": "ax ay az in m/s² (up reads +g), gx gy gz in rad/s, speed in m/s or NaN",
@@ -112,9 +113,12 @@ def streaming_graph(model: StepModel, limits: Mapping[str, float]) -> onnx.Model
         "min_turn_degrees": MIN_TURN_DEGREES,
         "min_shift_metres": MIN_SHIFT_METRES,
         "lead_in_steps": LEAD_IN_STEPS,
+        "min_push_g": MIN_PUSH_G,
         "min_speed_change": MIN_SPEED_CHANGE,
         "u_turn_degrees": U_TURN_DEGREES,
-        "u_turn_arc_degrees": U_TURN_ARC_DEGREES,
+        "loop_degrees": LOOP_DEGREES,
+        "arc_degrees": ARC_DEGREES,
+        "arc_end_degrees": ARC_END_DEGREES,
         "u_turn_margin_steps": U_TURN_MARGIN_STEPS,
         "reasons": REASONS,
         "aggressive": limits,

@@ -17,6 +17,7 @@ MIN_EVENT_STEPS = 5
 U_TURN_MARGIN_STEPS = round(U_TURN_MARGIN_SECONDS / STEP_SECONDS)
 # The least that a finished event must have done. These allow for error, so they are below the definitions.
 MIN_TURN_DEGREES, MIN_SHIFT_METRES, MIN_SPEED_CHANGE = 33.0, 1.8, 0.9
+MIN_PUSH_G = 0.087  # the definition itself, since noise only ever raises a peak
 SIDES = {"accelerate": 1, "brake": -1, "left_turn": 1, "right_turn": -1, "left_lane_change": 1, "right_lane_change": -1}
 LEAD_IN_STEPS = (0, 3, 6, 10)  # a lane change may have begun this long before it was noticed
 _PEAKS = ("any", "accelerate", "brake", "left_turn", "right_turn")  # in any direction, then only in the event's own
@@ -125,19 +126,19 @@ class EventJoiner:
             if self.labels[run.label] in ("left_turn", "right_turn") and abs(run.degrees) > U_TURN_DEGREES:
                 self._waiting.append(run)
             else:
-                events.append(self._event(run, run.earlier[-1] + run.degrees))
+                events.append(self._event(run))
         while self._waiting:
             run = self._waiting[0]
             later = run.first + run.steps + U_TURN_MARGIN_STEPS - first
             if later >= len(headings):
                 break
-            events.append(self._event(self._waiting.pop(0), headings[later]))
+            events.append(self._event(self._waiting.pop(0), headings[later - U_TURN_MARGIN_STEPS : later + 1].tolist()))
         return events
 
     def current(self) -> list[Event]:
         """The events that are in progress, or still wait to be told from a U-turn."""
         begun = [self.run] if self._is_long_enough(self.run) else []
-        return [self._event(run, self._headings[-1]) for run in (*self._waiting, *begun)]
+        return [self._event(run) for run in (*self._waiting, *begun)]
 
     def _ended_runs(self, new: Steps, turned: np.ndarray, headings: np.ndarray) -> Iterator[_Run]:
         starts, ends, chances = _pieces(new.path, new.probs)
@@ -184,15 +185,13 @@ class EventJoiner:
             return not run.metres or max(shifts) >= MIN_SHIFT_METRES
         if label.endswith("turn"):
             return SIDES[label] * run.degrees >= MIN_TURN_DEGREES
-        return SIDES[label] * run.speed_change >= MIN_SPEED_CHANGE
+        return SIDES[label] * run.speed_change >= MIN_SPEED_CHANGE and run.peaks[_PEAKS.index(label)] >= MIN_PUSH_G
 
-    def _event(self, run: _Run, later_heading: float) -> Event:
-        label, arcs = (
-            self.labels[run.label],
-            (run.earlier[-1] - run.earlier[0], later_heading - run.earlier[-1] - run.degrees),
-        )
+    def _event(self, run: _Run, later: Sequence[float] = (0.0,) * (U_TURN_MARGIN_STEPS + 1)) -> Event:
+        """`later` holds the headings over the margin after it, once they are known."""
+        label = self.labels[run.label]
         peak = float(run.peaks[_PEAKS.index(label if label in _PEAKS else "any")])
-        if label in ("left_turn", "right_turn") and heads_back(run.degrees, *arcs):
+        if label in ("left_turn", "right_turn") and heads_back(run.degrees, run.earlier, later):
             label = "u_turn"
         return Event(*run.seconds(), label, severity(label, peak, self.limits), run.best_probability, peak, run.degrees)
 

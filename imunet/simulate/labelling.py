@@ -56,6 +56,7 @@ def _bends(rate: np.ndarray) -> Iterator[tuple[int, int]]:
 
 
 def _turns(yaw_rate: np.ndarray) -> list[Span]:
+    margin = int(U_TURN_MARGIN_SECONDS * RATE)
     events: list[Span] = []
     for name, rate in (("left_turn", np.degrees(yaw_rate)), ("right_turn", -np.degrees(yaw_rate))):
         for start, end in _bends(rate):
@@ -66,9 +67,10 @@ def _turns(yaw_rate: np.ndarray) -> list[Span]:
                 and rate[start:end].max() > TURN_PEAK
                 and (heading[window:] - heading[:-window]).max() >= TURN_DEGREES
             ):
-                margin = int(U_TURN_MARGIN_SECONDS * RATE)
-                arcs = rate[max(start - margin, 0) : start].sum() / RATE, rate[end : end + margin].sum() / RATE
-                events.append((start, end, "u_turn" if heads_back(heading[-1], *arcs) else name))
+                around = np.pad(rate[max(start - margin, 0) : end + margin], (max(margin - start, 0), margin))
+                headings = (np.append(0, around.cumsum()) / RATE).tolist()
+                sides = headings[: margin + 1], headings[margin + end - start :][: margin + 1]
+                events.append((start, end, "u_turn" if heads_back(heading[-1], *sides) else name))
     return events
 
 

@@ -44,12 +44,12 @@ def test_joining_revises_drops_and_cuts():
     ("label", "enough", "too_little"),
     [
         ("left_turn", {"dps": 20}, [{"dps": 5}, {"dps": -20}]),
-        ("brake", {"forward": -1}, [{"forward": -0.2}, {"forward": 1}]),
+        ("brake", {"forward": -1}, [{"forward": -0.2}, {"forward": 1}, {"forward": -0.6, "g": 0.06}]),
     ],
 )
 def test_a_finished_event_must_have_done_what_it_says(label, enough, too_little):
     assert labels(piece(label, 15, **enough)) == [label]
-    assert [labels(piece(label, 15, **little)) for little in too_little] == [[], []]
+    assert not any(labels(piece(label, 15, **little)) for little in too_little)
 
 
 @pytest.mark.parametrize(
@@ -83,10 +83,13 @@ def test_a_peak_is_in_the_events_own_direction():
     ],
 )
 def test_a_u_turn_leaves_the_car_heading_back(before, degrees, after, label):
-    arcs = [
-        piece(name, 20, dps=angle / 4) for name, angle in (("none", before), ("left_turn", degrees), ("none", after))
-    ]
+    entry, leave = (piece("none", 18, dps=angle / 3.6) for angle in (before, after))
+    arcs = entry, piece("left_turn", 20, dps=degrees / 4), leave
     assert labels(*arcs) == [label]
+
+
+def test_a_bend_that_goes_on_is_no_arc_of_a_u_turn():
+    assert labels(piece("none", 50, dps=-13), piece("left_turn", 20, dps=45), piece("none", 50, dps=12)) == ["u_turn"]
 
 
 def test_a_push_alerts_once_until_it_has_eased():

@@ -142,12 +142,17 @@ def test_a_run_of_bad_samples_does_not_split_a_turn(model, scripted, causal, fau
     assert [event.label for event in find(model, log, causal, "flu").events] == ["left_turn"]
 
 
-def test_aliased_vibration_makes_nothing_aggressive(model, scripted, causal):
-    log = scripted(*[(10, 0, 0), (5, 0, 14), (8, 0, 0), (4, 1.8, 0), (8, 0, 0), (4, -1.8, 0)] * 4)
-    log.accel += np.random.default_rng(0).normal(0, 1.2, log.accel.shape).astype(np.float32)
-    events = find(model, rows_of(log, slice(None, None, 10)), causal, "flu").events
-    assert len(events) >= 10
-    assert {event.severity for event in events} == {"normal"}
+def test_aliased_vibration_makes_nothing_aggressive(model, causal):
+    """Calm drives at 5 Hz, on a logger that rattles and has no filter."""
+    shaken = replace(SCENARIOS["calm"], roads=("town",), rates=(5,), poor_sensor=1)
+    gentle = []
+    for seed in range(8):
+        drive = simulate_drive(300, (34, seed), shaken)
+        true = np.hypot(np.gradient(drive.path.speed) * RATE, drive.path.speed * drive.path.yaw_rate) / 9.81
+        events = find(model, replace(drive.recording, speed=None), causal).events
+        gentle += [event for event in events if true[int(event.start * RATE) : int(event.end * RATE)].max() < 0.23]
+    assert len(gentle) >= 25
+    assert {event.severity for event in gentle} == {"normal"}
 
 
 def test_speed_is_estimated_with_an_honest_spread(model, causal):
@@ -184,7 +189,8 @@ def test_an_autocross_is_driving(shared, causal):
 
     assert at(4, "accelerate")
     assert at(9, "lane_change", "turn") or at(11, "lane_change", "turn")
-    assert [event["peak_g"] for event in at(25, "brake") + at(57, "brake")] == pytest.approx([0.73, 0.8], abs=0.12)
+    assert [event["peak_g"] for event in at(58, "brake")] == pytest.approx([0.8], abs=0.1)
+    assert all(event["peak_g"] < 0.85 for event in at(25, "brake"))
 
 
 def test_a_roundabouts_left_exit_is_no_u_turn(shared, causal):

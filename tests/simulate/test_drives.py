@@ -55,13 +55,13 @@ def test_labels_follow_the_definitions():
     for label in drive.labels:
         rows = slice(round(label.start * RATE), round(label.end * RATE))
         turned, speed = np.degrees(drive.path.road_yaw_rate[rows].sum() / RATE), np.abs(drive.path.speed[rows])
-        sides = slice(max(rows.start - 5 * RATE, 0), rows.start), slice(rows.stop, rows.stop + 5 * RATE)
-        arcs = np.degrees([drive.path.road_yaw_rate[side].sum() / RATE for side in sides])
-        off_back = abs(abs(turned + arcs[np.abs(arcs) < 70].sum()) - 180)
+        before = np.degrees(drive.path.road_yaw_rate[max(rows.start - 5 * RATE, 0) : rows.start][::-1]) / RATE
+        after = np.degrees(drive.path.road_yaw_rate[rows.stop : rows.stop + 5 * RATE]) / RATE
+        net = abs(turned + sum(s.sum() for s in (before, after) if abs(s.sum()) < 80 and abs(s[4 * RATE :].sum()) < 10))
         holds = {
-            "left_turn": turned > 40 and (turned < 136 or off_back > 44),
-            "right_turn": -turned > 40 and (-turned < 136 or off_back > 44),
-            "u_turn": abs(turned) > 134 and off_back < 46,
+            "left_turn": turned > 40 and (turned < 136 or not 136 < net < 239),
+            "right_turn": -turned > 40 and (-turned < 136 or not 136 < net < 239),
+            "u_turn": abs(turned) > 134 and 134 < net < 241,
             "accelerate": speed[-1] > speed[0] + 0.8,
             "brake": speed[-1] < speed[0] - 0.8,
             "stationary": speed.max() < 0.1,

@@ -14,9 +14,11 @@ from imunet.models.stepwise import StepModel
 from imunet.nn.frontend.aligned import Aligned
 from imunet.nn.frontend.trust import GAP
 from imunet.nn.memory import Memory
+from imunet.nn.signals import Signals
 from imunet.registry import register
 from imunet.vocabulary import GRAVITY, NONE, STATES
 
+FRESH_STEPS = 25
 LEAD_STEPS = 7  # live, a hand is on the device for this long before that is plain
 
 
@@ -68,8 +70,7 @@ class Recognizer(StepModel):
         scores, signals = chain(aligned.signals, memory)
         reach = chain.reach
         measured = chain.measures(signals, memory / "measures")
-        late = memory.delay("late", signals.pick(("yaw", "known", "still", "velocity")).mT, reach.event)
-        yaw, known, still, velocity = late.split(1, -1)
+        yaw, known, still = memory.delay("late", signals.pick(("yaw", "known", "still")).mT, reach.event).split(1, -1)
         sure = aligned.sure * aligned.valid
         # A stream has seen a little of what came next, and goes by what it knows now.
         known = known * (aligned.sure if chain.causal else memory.delay("sure", sure, reach.still + reach.event)) > 0.5
@@ -97,14 +98,16 @@ class Recognizer(StepModel):
             finishing = [
                 in_step(track, "finishing", chain.head(track).finishing(scores[track].phases)) for track in self.tracks
             ]
-            along = {"longitudinal": pedal, "lateral": sideways.where(known, measured.horizontal)}
+            # A live filter that gains its axes in mid-turn takes part of the pull for a bank.
+            fresh = memory.highest("fresh", (~known).to(still.dtype), FRESH_STEPS) > 0.5 if chain.causal else ~known
+            along = {"longitudinal": pedal, "lateral": torch.where(fresh, measured.horizontal, sideways)}
             outputs["finishing"] = torch.cat(finishing, -1)
             outputs["intensity"] = (
                 torch.cat([along.get(track, measured.horizontal) for track in self.tracks], -1).abs() / GRAVITY
             )
         outputs |= {
             "motion": torch.cat([pedal, sideways, yaw], -1),
-            "event_speed": velocity[..., 0].abs(),
+            "event_speed": memory.delay("event_speed", _generous_speed(signals), reach.event),
             "event_valid": _event_valid(chain, aligned, memory)[..., 0],
             "mount_matrix": aligned.sure_mount,
             "mount_known": sure[..., 0],
@@ -115,6 +118,12 @@ class Recognizer(StepModel):
         if chain.causal:
             outputs["push"] = (measured.push * sure * (1 - aligned.settling) / GRAVITY)[..., 0]
         return outputs
+
+
+def _generous_speed(signals: Signals) -> Tensor:
+    """(batch, time). Without forward, speed is a guess, and a lane change gets the benefit of the doubt."""
+    doubt = signals["velocity_sd"] * (1 - signals["known"]) if "velocity_sd" in signals.names else 0
+    return signals["velocity"].abs() + doubt
 
 
 def _event_valid(chain: Chain, aligned: Aligned, memory: Memory) -> Tensor:

@@ -81,10 +81,10 @@ def stale_speed(windows: Windows, motions: Motions) -> Suspicion:
     speed, has_speed = windows.now.speed, windows.now.has_speed
     standing = speed < STANDING_SPEED
     changed = ~standing & ((speed - windows.earlier.speed).abs() > SAME_SPEED)
-    pushed = motions.swing.surge > HARD_PUSH**2
-    # The brake that ends in a stop stays in the windows for 8 s.
-    driven = (motions.shortly.yaw > TURNING_RATE**2) | (pushed & (windows.long.speed < STANDING_SPEED))
+    # The push that brought the car to this speed stays in the windows for 8 s.
+    pushed = (motions.swing.surge > HARD_PUSH**2) & ((speed - windows.long.speed).abs() < STANDING_SPEED)
+    driven = (motions.shortly.yaw > TURNING_RATE**2) | pushed
     dropped = windows.two_before.speed > SUDDEN_STOP
     against_standing = driven.to(speed.dtype) + 2 * STALE_STEPS_OFFLINE * dropped.to(speed.dtype)
     against = torch.where(standing, against_standing, 0.2 + pushed.to(speed.dtype))
-    return Suspicion((~changed).to(speed.dtype), against * has_speed)
+    return Suspicion((~changed).to(speed.dtype), against * has_speed * windows.now.valid)
