@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 import imunet
 from imunet.models.feed import Clock, log_chunks
 from imunet.simulate import RATE, SCENARIOS, simulate_drive
-from imunet.vocabulary import AGGRESSIVE_G
+from imunet.vocabulary import AGGRESSIVE_G, limit_for
 
 pytestmark = pytest.mark.parametrize("causal", [False, True])
 COMMAND = ["--command", f"{sys.executable} -m imunet recognize"]
@@ -150,7 +150,9 @@ def test_aliased_vibration_makes_nothing_aggressive(model, causal):
         drive = simulate_drive(300, (34, seed), shaken)
         true = np.hypot(np.gradient(drive.path.speed) * RATE, drive.path.speed * drive.path.yaw_rate) / 9.81
         events = find(model, replace(drive.recording, speed=None), causal).events
-        gentle += [event for event in events if true[int(event.start * RATE) : int(event.end * RATE)].max() < 0.23]
+        for event in events:
+            true_peak = true[int(event.start * RATE) : int(event.end * RATE)].max()
+            gentle += [event] if true_peak < 2 / 3 * limit_for(event.label, AGGRESSIVE_G) else []
     assert len(gentle) >= 25
     assert {event.severity for event in gentle} == {"normal"}
 

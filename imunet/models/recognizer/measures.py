@@ -12,7 +12,8 @@ PAST_STEPS = 20
 NEIGHBOUR_SHARE = 0.22  # in a peak; with the steps' own taper, a Gaussian of 0.15 s
 WIDE_STEPS, NOISE_STEPS = 3.0, 20  # a Gaussian's width, and how far to each side noise is measured
 NOISY = 0.5  # m/s² of step-to-step noise at which a peak at 5 Hz is half smoothed away; more with more samples
-NOISE_MARGIN = 0.6  # of that noise: what it still adds to the highest point of a widely smoothed push
+NOISE_MARGIN = 1.6  # of that noise: what it can still add to the highest point of a widely smoothed push
+PLAIN_PUSH = 1.8  # m/s²; only what lies above this loses that margin, so that gentle events keep their size
 ALERT_STEPS, ALERT_RATIO = 4, 1.8  # a push counts as at most this many times its recent mean, which a jolt has none of
 _PUSHES = ("pedal", "unexplained", "horizontal")  # the second is what speed × yaw rate leaves of sideways
 
@@ -67,12 +68,13 @@ class Measures(nn.Module):
         noisiness = variance**2 * signals.pick(["sparseness"]) ** 4
         doubt = noisiness / (noisiness + NOISY**4)
         margin = NOISE_MARGIN * (variance + 1e-6).sqrt()
-        peaks = narrow + doubt * (_toward_zero(wide, margin) - narrow)
+        plain = wide.clamp(-PLAIN_PUSH, PLAIN_PUSH)
+        peaks = narrow + doubt * (plain + _toward_zero(wide - plain, margin) - narrow)
 
         turning = nn.functional.conv1d(memory.extend("turning", turning, steps, dim=2), self.narrow)
         sharp, lasting = nn.functional.conv1d(pushes[:, :1], self.latest).split(1, 1)
         push = torch.minimum(torch.maximum(sharp, lasting.clamp(max=0)), lasting.clamp(min=0))
-        push = _toward_zero(push, 2.5 * (doubt * margin)[:, :1])
+        push = _toward_zero(push, 1.2 * (doubt * margin)[:, :1])
         pedal, unexplained, horizontal = peaks.mT.split(1, -1)
         return Measured(pedal, turning.mT + unexplained, horizontal, push.mT)
 
