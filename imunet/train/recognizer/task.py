@@ -180,7 +180,7 @@ class RecognizerTask(Task):
             fixed.append("still")
         for mode, chain in self._chains():
             source = getattr(start, mode)
-            carried = [(chain.motion, source.motion)]
+            carried: list[tuple[nn.Module, nn.Module]] = [(chain.motion, source.motion)]
             if "still" in fixed:
                 chain.motion.requires_grad_(False)
             for track in chain.classes.keys() & source.classes.keys() & set(self.inherited):
