@@ -200,7 +200,7 @@ class Alerter:
     """Tells of each aggressive push once, as it crosses its limit. The next needs it to have eased to half of that."""
 
     def __init__(self, labels: Sequence[str], limits: Mapping[str, float]) -> None:
-        self.limits = {label: limits[label] for label in ("accelerate", "brake") if label in labels}
+        self.limits = {label: limits[label] for label in ("accelerate", "brake") if label in labels and label in limits}
         self._pushing = dict.fromkeys(self.limits, False)
 
     def add(self, push: np.ndarray, first: int) -> list[Alert]:

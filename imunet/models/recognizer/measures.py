@@ -15,7 +15,7 @@ NOISY = 0.5  # m/s² of step-to-step noise at which a peak at 5 Hz is half smoot
 NOISE_MARGIN = 1.6  # of that noise: what it can still add to the highest point of a widely smoothed push
 PLAIN_PUSH = 1.8  # m/s²; only what lies above this loses that margin, so that gentle events keep their size
 ALERT_STEPS, ALERT_RATIO = 4, 1.8  # a push counts as at most this many times its recent mean, which a jolt has none of
-_PUSHES = ("pedal", "unexplained", "horizontal")  # the second is what speed × yaw rate leaves of sideways
+_PUSHES = ("pedal", "sideways", "horizontal")
 
 
 class Measured(NamedTuple):
@@ -32,7 +32,6 @@ class Measures(nn.Module):
 
     smoothing: Tensor
     nearby: Tensor
-    narrow: Tensor
     latest: Tensor
 
     def __init__(self, delay: int) -> None:
@@ -49,7 +48,6 @@ class Measures(nn.Module):
         buffers = {
             "smoothing": torch.stack([narrow(0), wide, roughness / 6**0.5]).repeat(len(_PUSHES), 1),
             "nearby": (near / near.sum()).repeat(len(_PUSHES), 1),
-            "narrow": narrow(0)[None],
             "latest": torch.stack([narrow(delay - 1), ALERT_RATIO * recent / ALERT_STEPS]),
         }
         for name, kernels in buffers.items():
@@ -57,10 +55,7 @@ class Measures(nn.Module):
 
     def forward(self, signals: Signals, memory: Memory) -> Measured:
         steps, count = self.smoothing.shape[-1] - 1, len(_PUSHES)
-        turning = signals.pick(["velocity"]) * signals.pick(["yaw"])
-        pedal, sideways, horizontal = signals.pick(("pedal", "sideways", "horizontal")).split(1, 1)
-        # The gyro feels little vibration, so its share of a sideways push needs no wider smoothing.
-        pushes = memory.extend("pushes", torch.cat([pedal, sideways - turning, horizontal], 1), steps, dim=2)
+        pushes = memory.extend("pushes", signals.pick(_PUSHES), steps, dim=2)
         narrow, wide, rough = (
             nn.functional.conv1d(pushes, self.smoothing, groups=count).unflatten(1, (count, -1)).unbind(2)
         )
@@ -71,12 +66,11 @@ class Measures(nn.Module):
         plain = wide.clamp(-PLAIN_PUSH, PLAIN_PUSH)
         peaks = narrow + doubt * (plain + _toward_zero(wide - plain, margin) - narrow)
 
-        turning = nn.functional.conv1d(memory.extend("turning", turning, steps, dim=2), self.narrow)
         sharp, lasting = nn.functional.conv1d(pushes[:, :1], self.latest).split(1, 1)
         push = torch.minimum(torch.maximum(sharp, lasting.clamp(max=0)), lasting.clamp(min=0))
         push = _toward_zero(push, 1.2 * (doubt * margin)[:, :1])
-        pedal, unexplained, horizontal = peaks.mT.split(1, -1)
-        return Measured(pedal, turning.mT + unexplained, horizontal, push.mT)
+        pedal, sideways, horizontal = peaks.mT.split(1, -1)
+        return Measured(pedal, sideways, horizontal, push.mT)
 
 
 def _toward_zero(values: Tensor, by: Tensor) -> Tensor:
