@@ -8,13 +8,14 @@ from imunet.ops import recurrence as ops
 from imunet.ops.reference import recurrence as reference
 
 
-def running_sum(values: Array, keep: Array, initial: Array | None = None) -> Tensor:
+def running_sum(values: Array, keep: Array, initial: Array | None = None, reverse: bool = False) -> Tensor:
     """`y[t] = keep[t] * y[t-1] + values[t]`, of shape (batch, time, C). Differentiable in every input.
 
     Args:
         values: (batch, time, C).
         keep: (batch, time), the share of the sum that survives each step.
         initial: (batch, C), the sum before step 0. Zeros by default.
+        reverse: run from the last step to the first, with `y[t+1]` for `y[t-1]`.
     """
     values = as_tensor("values", values)
     keep = as_tensor("keep", keep, values)
@@ -30,5 +31,5 @@ def running_sum(values: Array, keep: Array, initial: Array | None = None) -> Ten
     dtype = torch.float64 if torch.float64 in (values.dtype, keep.dtype, initial.dtype) else torch.float32
     values, keep, initial = (x if x.dtype == dtype else x.to(dtype) for x in (values, keep, initial))
     if torch.compiler.is_exporting():
-        return reference.running_sum(values, keep, initial, False)
-    return ops.running_sum(values, keep, initial, False) if batch * steps * channels else values.clone()
+        return reference.running_sum(values, keep, initial, reverse)
+    return ops.running_sum(values, keep, initial, reverse) if batch * steps * channels else values.clone()

@@ -14,7 +14,7 @@ from imunet.vocabulary import mount_matrix
 
 Chunks = Iterable[tuple[np.ndarray, np.ndarray]]  # samples (N, 7), and the seconds before each (N,)
 
-CHUNK_SECONDS = 600  # of model time in one call, which bounds memory
+CHUNK_SECONDS, CHUNK_SAMPLES = 4000, 250_000  # the most model time and samples in one call, which bounds memory
 SHORTEST_GAP_SECONDS = 3.0  # that the front end still takes for a long one
 FREE_GAP_SECONDS = 3600
 
@@ -94,8 +94,8 @@ class Clock:
 
 
 def bounded_slices(dt: np.ndarray) -> Iterator[slice]:
-    """Cut samples into runs of about `CHUNK_SECONDS`."""
-    elapsed = dt.cumsum(dtype=np.float64)
+    """Cut samples into runs of about `CHUNK_SECONDS`, or of `CHUNK_SAMPLES` where they come faster."""
+    elapsed = np.maximum(dt, CHUNK_SECONDS / CHUNK_SAMPLES).cumsum(dtype=np.float64)
     edges = [0, *np.searchsorted(elapsed, np.arange(CHUNK_SECONDS, elapsed[-1], CHUNK_SECONDS)).tolist(), len(dt)]
     return (slice(start, end) for start, end in pairwise(edges) if end > start)
 

@@ -24,18 +24,21 @@ class Memory:
 
     def extend(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
         """`x` with the `steps` steps that came before it, along `dim`."""
+        dim %= x.ndim
         shape = (*x.shape[:dim], steps, *x.shape[dim + 1 :])
         extended = torch.cat([self.recall(name, shape, x), x], dim)
         self.store(name, extended[(*[slice(None)] * dim, slice(-steps, None))])
         return extended
 
-    def highest(self, name: str, x: Tensor, steps: int) -> Tensor:
-        """The most that `x` (batch, time, channels) has been over the last `steps` >= 2 steps, this one included."""
-        history = self.extend(name, x.mT, steps - 1, dim=2)
+    def highest(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
+        """The most that `x` (3 axes) has been over the last `steps` >= 2 steps along `dim`, this one included."""
+        if dim == 1:
+            return self.highest(name, x.mT, steps, -1).mT
+        history = self.extend(name, x, steps - 1, dim)
         if torch.compiler.is_exporting():  # the faster pool would fix the length
-            return nn.functional.max_pool2d(history[:, None], (1, steps), 1)[:, 0].mT
-        return nn.functional.max_pool1d(history, steps, 1).mT
+            return nn.functional.max_pool2d(history[:, None], (1, steps), 1)[:, 0]
+        return nn.functional.max_pool1d(history, steps, 1)
 
     def delay(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
         """`x` as it was `steps` steps earlier along `dim`."""
-        return self.extend(name, x, steps, dim)[(*[slice(None)] * dim, slice(-steps))] if steps else x
+        return self.extend(name, x, steps, dim)[(*[slice(None)] * (dim % x.ndim), slice(-steps))] if steps else x

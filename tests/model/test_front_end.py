@@ -6,26 +6,29 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from imunet.io import Recording
 from imunet.models.feed import Clock, log_chunks
 from imunet.nn.filter_bank import FilterBank, Taps
 from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import Framer
 from imunet.nn.memory import Memory
 from imunet.simulate import SCENARIOS, simulate_drive
+from imunet.vocabulary import GRAVITY
 
 
+@pytest.mark.parametrize("with_gradient", [False, True], ids=["numba", "plain"])
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from([0, 1, 3, 7, 20, 33, 100, 700]), min_size=30, max_size=80), st.integers(1, 40))
-def test_frames_are_exact_time_averages_for_any_chunking(milliseconds, chunk):
+def test_frames_are_exact_time_averages_for_any_chunking(with_gradient, milliseconds, chunk):
     values = np.random.default_rng(chunk).normal(size=(len(milliseconds), 2))
-    samples = torch.tensor(np.c_[values, np.full(len(values), np.nan)])
+    samples = torch.tensor(np.c_[values, np.full(len(values), np.nan)], requires_grad=with_gradient)
     dt, memory = torch.tensor(milliseconds, dtype=torch.float64) / 1000, Memory()
     frames = torch.cat(
         [Framer()(*part, memory)[:-1] for part in zip(samples.split(chunk), dt.split(chunk), strict=True)]
     )
     each_millisecond = np.c_[values, np.array(milliseconds) <= 500].repeat(milliseconds, 0)
     expected = each_millisecond[: sum(milliseconds) // 200 * 200].reshape(-1, 10, 20, 3).mean(2)
-    np.testing.assert_allclose(frames[..., [0, 1, 4]], expected, atol=1e-9)
+    np.testing.assert_allclose(frames.detach()[..., [0, 1, 4]], expected, atol=1e-9)
 
 
 def test_a_sample_that_is_not_finite_is_a_gap():
@@ -70,6 +73,17 @@ def test_any_mount_is_found_and_none_is_guessed(model, mode):
         errors.append(np.degrees(np.arccos((matrix[known, 0] @ drive.mount[0]).clip(-1, 1))))
     assert np.median(np.concatenate(errors)) < 4
     assert np.concatenate(errors).max() < 60
+
+
+def test_a_jolt_is_the_largest_vertical_acceleration_of_its_step(model):
+    time = np.arange(1500) / 50
+    accel = np.random.default_rng(0).normal([0, 0, GRAVITY], 0.01, (1500, 3)).astype(np.float32)
+    accel[1004] += [1, 0, -5]
+    jolt = align(
+        model, Recording("log", time, accel, np.random.default_rng(1).normal(0, 1e-3, (1500, 3)).astype(np.float32))
+    )[0]["jolt"]
+    assert jolt[100] == pytest.approx(5, abs=0.15)
+    assert np.delete(jolt, 100).max() < 0.1
 
 
 def test_gyro_bias_is_taken_out(model, drive):

@@ -16,6 +16,7 @@ from imunet.nn.frontend.description import DESCRIBED, FLOOR, TYPICAL_RATE, Descr
 from imunet.nn.frontend.faults import GuardedFramer
 from imunet.nn.frontend.framing import FRAMES_PER_STEP, STEP_SECONDS
 from imunet.nn.frontend.situation import LEAST_RIDING_CHANCE, situation_tracks
+from imunet.nn.frontend.steps import Stepper
 from imunet.nn.memory import Memory
 from imunet.runs import true_runs
 from imunet.simulate import SCENARIOS, simulate_drive
@@ -38,8 +39,12 @@ def frames_of(log):
     return torch.cat([GuardedFramer()(*map(torch.from_numpy, chunk), memory)[:-1] for chunk in chunks])[None]
 
 
+def describe(frames, memory):
+    return Describer()(Stepper()(frames, memory / "steps"), memory)
+
+
 def described(log):
-    return Describer()(frames_of(log), Memory())
+    return describe(frames_of(log), Memory())
 
 
 def riding(track, signals):
@@ -80,10 +85,10 @@ def test_the_description_needs_no_mount_and_no_speed():
 
 def test_chunks_give_what_the_whole_stream_does(tracks):
     frames = frames_of(simulate_drive(40, 2, replace(SCENARIOS["picked_up"], gaps_per_hour=200)).recording)
-    whole = tracks["causal"](Describer()(frames, Memory()), Memory())
-    describer, memory = Describer(), Memory()
+    whole = tracks["causal"](describe(frames, Memory()), Memory())
+    memory = Memory()
     chunks = frames.tensor_split([1, 2, 9, 10, 77], 1)
-    parts = [tracks["causal"](describer(chunk, memory / "signals"), memory / "track") for chunk in chunks]
+    parts = [tracks["causal"](describe(chunk, memory / "signals"), memory / "track") for chunk in chunks]
     torch.testing.assert_close(torch.cat(parts, 1), whole, atol=1e-3, rtol=0)
 
 
@@ -91,7 +96,7 @@ def test_chunks_give_what_the_whole_stream_does(tracks):
 @pytest.mark.parametrize("steps", [1, 2, 7])
 def test_each_step_has_its_row_even_with_no_signal(tracks, mode, steps):
     frames = torch.zeros_like(frames_of(on_a_table(np.zeros(100))))[:, :steps]
-    chances = tracks[mode](Describer()(frames, Memory()), Memory())
+    chances = tracks[mode](describe(frames, Memory()), Memory())
     torch.testing.assert_close(chances.sum(2), torch.ones(1, steps))
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from imunet.nn.frontend.evidence import ENERGIES
-from imunet.nn.vectors import across, cross, unit
+from imunet.nn.vectors import TIME, across, cross, unit
 from imunet.vocabulary import GRAVITY
 
 LEVELS = tuple(f"{level}_{energy}" for level in ("quiet", "moving") for energy in ENERGIES)
@@ -26,6 +26,7 @@ _SCALARS = (
     "speed",
     "has_speed",
     "sparseness",
+    "jolt",
 )
 SIGNALS = (*_SCALARS, *ENERGIES, *LEVELS, *SPEED_CUES)
 
@@ -42,6 +43,7 @@ class Aligned(NamedTuple):
     roll: Tensor  # rad/s, left side up; 0 until `known`
     yaw: Tensor  # rad/s, to the left
     horizontal: Tensor  # m/s², the size of the level acceleration
+    jolt: Tensor  # m/s², the size of the step's largest vertical acceleration, without gravity
     known: Tensor  # 1 while there is a likely forward
     sure: Tensor  # 1 while it is certain enough to report by
     valid: Tensor  # 1 where events can be judged, which includes dropouts
@@ -59,10 +61,8 @@ class Aligned(NamedTuple):
     @property
     def signals(self) -> Tensor:
         """(batch, time, len(SIGNALS)); 0 where not valid."""
-        return (
-            torch.cat([*(getattr(self, name) for name in _SCALARS), self.energies, self.levels, self.speed_cues], -1)
-            * self.valid
-        )
+        parts = *(getattr(self, name) for name in _SCALARS), self.energies, self.levels, self.speed_cues
+        return (torch.cat([part.mT for part in parts], 1) * self.valid.mT).mT
 
     @property
     def sure_mount(self) -> Tensor:
@@ -74,9 +74,9 @@ class Aligned(NamedTuple):
 
         Gravity and the yaw rate's bias are taken out. Until forward is known, x and y are level but arbitrary.
         """
-        forward, _, up = self.mount.unbind(2)
-        forward = forward + (1 - self.known) * unit(across(up.new_tensor(ANY_DIRECTION), up))
-        axes = torch.stack([forward, cross(up, forward), up], -1)
+        forward, _, up = self.mount.movedim(1, TIME).unbind(1)
+        forward = forward + (1 - self.known.mT) * unit(across(up.new_tensor(ANY_DIRECTION)[:, None], up))
+        axes = torch.stack([forward, cross(up, forward), up], 2).movedim(TIME, 1).contiguous()
         accel, gyro, *others = (vector @ axes for vector in frames.split(3, -1))
         vertical = up.new_tensor([0, 0, 1])
         return torch.cat([accel - GRAVITY * vertical, gyro - self.yaw_bias[..., None] * vertical, *others], -1)

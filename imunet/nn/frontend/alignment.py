@@ -12,7 +12,7 @@ from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.frontend.trust import Trust
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, cross, dot, length, unit
+from imunet.nn.vectors import TIME, across, cross, dot, length, unit
 from imunet.vocabulary import DEGREE, GRAVITY
 
 # The share of each kind of sum that crosses a step.
@@ -27,7 +27,7 @@ CUE_SPEED = 20.0  # m/s that a speed cue of 1 stands for
 
 
 class Device(NamedTuple):
-    """The sensor's own habits, which outlast a change of mount. All are (batch, time, channels)."""
+    """The sensor's own habits, which outlast a change of mount. All are (batch, channels, time)."""
 
     quiet_gyro: Tensor  # (3) rad/s, summed
     quiet_steps: Tensor
@@ -36,9 +36,9 @@ class Device(NamedTuple):
 
 
 class Gravity(NamedTuple):
-    up: Tensor  # (batch, time, 3)
-    scale: Tensor  # (batch, time, 1): what the accelerometer reads for 1 g
-    gyro: Tensor  # (batch, time, 3) rad/s, summed since the device was put in place
+    up: Tensor  # (batch, 3, time)
+    scale: Tensor  # (batch, 1, time): what the accelerometer reads for 1 g
+    gyro: Tensor  # (batch, 3, time) rad/s, summed since the device was put in place
     steps: Tensor
 
 
@@ -53,7 +53,7 @@ def align(
     )
     up = gravity.up
 
-    declared_forward, earth_axes = declared[:, None].split([3, 1], -1)
+    declared_forward, earth_axes = declared[..., None].split([3, 1], 1)
     votes = Votes(*(part * trust.settled for part in votes))
     total = compass.tally(votes, KEEP_DEVICE * trust.keeps_forward, causal, memory / "votes")
     from_user = DECLARED_NATS * declared_forward * _never_moved(step, trust, memory)
@@ -69,13 +69,14 @@ def align(
     yaw_bias = dot(device.quiet_gyro, up) / device.quiet_steps
     # A car cannot tilt for long, so the plain mean shows that bias well before any quiet spell does.
     tilting = step.gyro - (device.quiet_gyro + gravity.gyro) / (device.quiet_steps + gravity.steps)
-    return Aligned(
+    rows = Aligned(
         forward=dot(accel, forward),
         left=dot(accel, left),
         pitch=dot(tilting, left),
         roll=dot(tilting, forward),
         yaw=dot(step.gyro, up) - yaw_bias,
         horizontal=length(across(accel, up)),
+        jolt=step.jolt,
         known=known,
         sure=sure.to(up.dtype),
         valid=trust.valid,
@@ -85,11 +86,12 @@ def align(
         has_speed=trust.has_speed,
         sparseness=step.sparseness,
         energies=step.energies,
-        levels=torch.cat([device.quiet_energies, device.moving_energies], -1),
+        levels=torch.cat([device.quiet_energies, device.moving_energies], 1),
         speed_cues=speed_cues,
-        mount=torch.stack([forward, left, up], 2),
+        mount=torch.stack([forward, left, up], 1),
         yaw_bias=yaw_bias,
     )
+    return Aligned._make(row.movedim(TIME, 1) for row in rows)
 
 
 def _bridged(step: Evidence, causal: bool, memory: Memory) -> Evidence:
@@ -126,10 +128,9 @@ def _gravity(step: Evidence, trust: Trust, causal: bool, memory: Memory) -> Grav
 
 def _never_moved(step: Evidence, trust: Trust, memory: Memory) -> Tensor:
     """1 until the device is first turned by hand, and 0 from then on."""
-    turned = (step.sampled * (1 - trust.keeps_forward)).cumsum(1) + memory.recall(
-        "turned", (len(trust.keeps_forward), 1, 1), trust.keeps_forward
-    )
-    memory.store("turned", turned[:, -1:].clamp(max=2))
+    before = memory.recall("turned", (len(trust.keeps_forward), 1, 1), trust.keeps_forward)
+    turned = (step.sampled * (1 - trust.keeps_forward)).cumsum(TIME) + before
+    memory.store("turned", turned[..., -1:].clamp(max=2))
     return (turned < 0.8).to(turned.dtype)
 
 
@@ -137,8 +138,8 @@ def _recently(
     step: Evidence, trust: Trust, device: Device, support: Tensor, left: Tensor, causal: bool, memory: Memory
 ) -> tuple[Tensor, Tensor]:
     """How the last seconds' votes bear out the mount, in nats, and `SPEED_CUES`."""
-    forces = torch.cat([dot(step.wobble_push, left), -step.wobble_lift], -1)
-    rates = torch.cat([step.wobble_turn, dot(step.wobble_lean, left)], -1)
+    forces = torch.cat([dot(step.wobble_push, left), -step.wobble_lift], 1)
+    rates = torch.cat([step.wobble_turn, dot(step.wobble_lean, left)], 1)
     weight = trust.settled
     terms = {
         "support": support,
@@ -153,4 +154,4 @@ def _recently(
     rate, force = total["rate"] + steps * (0.03 * DEGREE) ** 2, total["force"] + steps * 0.01**2
     speeds = (total["together"] / rate / CUE_SPEED).clamp(-2, 3)
     fits, powers = total["together"] / (rate * force).sqrt(), (rate / steps / DEGREE**2).log() / 4
-    return total["support"], torch.cat([speeds, fits, powers, total["vibration"] / steps], -1)
+    return total["support"], torch.cat([speeds, fits, powers, total["vibration"] / steps], 1)

@@ -9,7 +9,7 @@ from imunet.nn.frontend.motions import Motions
 from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.frontend.windows import SPANS, TrailingMeans, Windows
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import across, cross, dot, length, outer, times, unit
+from imunet.nn.vectors import AXIS, across, cross, dot, length, mix, outer, times, unit
 
 POINTERS, AXES = 5, 2  # cues that point forward or back, and cues that lie along the car or across it
 CIRCUMSTANCES, HIDDEN = 23, 32
@@ -34,17 +34,17 @@ TYPICAL_SIZES = {
 class Cues(NamedTuple):
     """What a step has to say about forward, in sensor axes."""
 
-    pointers: Tensor  # (batch, time, POINTERS, 3), of length up to 1
-    sideways: Tensor  # (batch, time, AXES, 3), likewise
-    circumstances: Tensor  # (batch, time, CIRCUMSTANCES), the same in any mount and in a mirror
+    pointers: Tensor  # (batch, POINTERS, 3, time), of length up to 1
+    sideways: Tensor  # (batch, AXES, 3, time), likewise
+    circumstances: Tensor  # (batch, CIRCUMSTANCES, time), the same in any mount and in a mirror
 
 
 class Votes(NamedTuple):
     """A log-likelihood for forward, f: `direction` · f + f' `axis` f."""
 
-    direction: Tensor  # (batch, time, 3)
-    axis: Tensor  # (batch, time, 9), a symmetric matrix
-    size: Tensor  # (batch, time, 1), nats at stake
+    direction: Tensor  # (batch, 3, time)
+    axis: Tensor  # (batch, 9, time), a symmetric matrix
+    size: Tensor  # (batch, 1, time), nats at stake
 
 
 class CueReader(nn.Module):
@@ -60,35 +60,37 @@ class CueReader(nn.Module):
         super().__init__()
         self.trailing = TrailingMeans(SPANS[name] for name in ("brief", "short", "earlier", "earliest", "oldest"))
         typical = list(TYPICAL_SIZES.values())
-        self.register_buffer("typical", torch.tensor(typical) ** 2, persistent=False)
+        self.register_buffer("typical", torch.tensor(typical)[:, None] ** 2, persistent=False)
 
     def forward(self, windows: Windows, motions: Motions, vibration: Tensor, memory: Memory) -> Cues:
-        """`vibration` (batch, time, 1) is a logarithm on a scale of about 1."""
+        """`vibration` (batch, 1, time) is a logarithm on a scale of about 1."""
         wobble, swing = motions.wobble, motions.swing
         shifts = motions.shift, motions.earlier_shift, motions.earliest_shift
-        pushes = torch.stack([motion.push for motion in (wobble, swing, *shifts)], 2)
+        pushes = torch.stack([motion.push for motion in (wobble, swing, *shifts)], 1)
+        sizes = length(pushes)
         # Windows that a stream has barely reached contrast the present with itself.
-        begun = (3 * windows.long.valid - 1).clamp(0, 1)[..., None]
-        sideways, along = (pushes * (begun / (length(pushes) + 0.02))).split([AXES, POINTERS - AXES], 2)
-        turns = torch.stack([wobble.turn, swing.turn], 2)
-        cornering_speeds = length(pushes[:, :, :AXES]) / (turns.abs() + 1e-4)
+        begun = (3 * windows.long.valid - 1).clamp(0, 1)[:, None]
+        sideways, along = (pushes * (begun / (sizes + 0.02))).split([AXES, POINTERS - AXES], 1)
+        turns = torch.stack([wobble.turn, swing.turn], 1)
+        cornering_speeds = sizes[:, :AXES] / (turns.abs() + 1e-4)
         onward = ((cornering_speeds - FASTEST_REVERSE) / (SURELY_FORWARD - FASTEST_REVERSE)).clamp(0, 1)
-        aheads = cross(sideways * (onward * turns.sign()), motions.up[:, :, None])
+        aheads = cross(sideways * (onward * turns.sign()), motions.up[:, None])
 
-        squares = torch.cat([getattr(getattr(motions, motion), part) for motion, part in TYPICAL_SIZES], -1)
-        shaking = self.trailing(nn.functional.pad(vibration, (0, 1), value=1), memory)[0][..., 0]
-        speeds = torch.cat([windows.brief.speed, windows.earlier.speed], -1)
+        squares = torch.cat([getattr(getattr(motions, motion), part) for motion, part in TYPICAL_SIZES], 1)
+        shaking = self.trailing(nn.functional.pad(vibration, (0, 0, 0, 1), value=1), 1, memory)[0][:, :, 0]
+        shaking_now, shaking_before = shaking.split([1, shaking.shape[1] - 1], 1)
+        speeds = torch.cat([windows.brief.speed, windows.earlier.speed], 1)
         gain = (windows.brief.speed - windows.earlier.speed) * windows.brief.has_speed * windows.earlier.has_speed
         trends = [dot(shifts[0].push, shifts[1].push), dot(shifts[1].push, shifts[2].push), gain, speeds / 2]
         circumstances = [
             (squares / self.typical + 1).log() / 2 - 1,
-            shaking[..., :1],
-            2 * (shaking[..., 1:] - shaking[..., :1]),
-            nn.functional.softsign(torch.cat(trends, -1) / 2) * 3,
+            shaking_now,
+            2 * (shaking_before - shaking_now),
+            nn.functional.softsign(torch.cat(trends, 1) / 2) * 3,
             windows.long.valid,
-            onward[..., 0],
+            onward[:, :, 0],
         ]
-        return Cues(torch.cat([aheads, along], 2), sideways, torch.cat(circumstances, -1))
+        return Cues(torch.cat([aheads, along], 1), sideways, torch.cat(circumstances, 1))
 
 
 class Compass(nn.Module):
@@ -106,37 +108,37 @@ class Compass(nn.Module):
             nn.Tanh(),
             nn.Linear(HIDDEN, POINTERS + AXES),
         )
-        angles = torch.arange(DIRECTIONS)[:, None] * (2 * torch.pi / DIRECTIONS)
+        angles = torch.arange(DIRECTIONS)[None] * (2 * torch.pi / DIRECTIONS)
         self.register_buffer("harmonics", _harmonics(angles).T.contiguous(), persistent=False)
-        self.register_buffer("circle", torch.cat([angles.cos(), angles.sin()], 1), persistent=False)
+        self.register_buffer("circle", torch.cat([angles.cos(), angles.sin()]), persistent=False)
 
     def vote(self, cues: Cues) -> Votes:
-        weights = 0.3 * self.trust(cues.circumstances)[..., None]
-        pointing, lying = weights.split([POINTERS, AXES], 2)
-        direction, axis = (pointing * cues.pointers).sum(2), (2 * lying * outer(cues.sideways, cues.sideways)).sum(2)
+        weights = 0.3 * self.trust(cues.circumstances.mT).mT.contiguous()[:, :, None]
+        pointing, lying = weights.split([POINTERS, AXES], 1)
+        direction, axis = (pointing * cues.pointers).sum(1), outer(2 * lying * cues.sideways, cues.sideways).sum(1)
         return Votes(direction, axis, length(direction) + length(axis) / 2)
 
     def tally(self, votes: Votes, keep: Tensor, causal: bool, memory: Memory) -> Votes:
-        """`keep` (batch, time, 1) is the share of earlier votes that still counts, whatever the new ones say."""
+        """`keep` (batch, 1, time) is the share of earlier votes that still counts, whatever the new ones say."""
         terms = {"direction": votes.direction, "axis": votes.axis}
         news = votes.size * votes.size / (votes.size + 1)  # small votes are mostly noise, and should erase nothing
         return votes._replace(**fading_sums(terms, keep * torch.exp(news / -CAPACITY), causal, memory))
 
     def forward(self, total: Votes, up: Tensor) -> Tensor:
-        """(batch, time, 3): the posterior mean of forward. It is as long as it is sure, from 0 to 1."""
+        """(batch, 3, time): the posterior mean of forward. It is as long as it is sure, from 0 to 1."""
         amplitudes, first, second = _in_plane(total, up)
-        along, aside = ((amplitudes @ self.harmonics).softmax(-1) @ self.circle).split(1, -1)
+        along, aside = mix(self.circle, mix(self.harmonics, amplitudes).softmax(1)).split(1, 1)
         return along * first + aside * second
 
     def surprise(self, total: Votes, up: Tensor, forward: Tensor) -> Tensor:
-        """(batch, time, 1): the negative log posterior of the true `forward`, in nats."""
+        """(batch, 1, time): the negative log posterior of the true `forward`, in nats."""
         amplitudes, first, second = _in_plane(total, up)
         angle = torch.atan2(dot(forward, second), dot(forward, first) + 1e-9)
-        return (amplitudes @ self.harmonics).logsumexp(-1, keepdim=True) - dot(amplitudes, _harmonics(angle))
+        return mix(self.harmonics, amplitudes).logsumexp(1, keepdim=True) - dot(amplitudes, _harmonics(angle))
 
 
 def _harmonics(angle: Tensor) -> Tensor:
-    return torch.cat([angle.cos(), (2 * angle).cos() / 2, (2 * angle).sin()], -1)
+    return torch.cat([angle.cos(), (2 * angle).cos() / 2, (2 * angle).sin()], AXIS)
 
 
 def _in_plane(total: Votes, up: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -146,4 +148,4 @@ def _in_plane(total: Votes, up: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     second = cross(up, first)
     bent_first, bent_second = times(total.axis, first), times(total.axis, second)
     amplitudes = [length(direction), dot(first, bent_first) - dot(second, bent_second), dot(first, bent_second)]
-    return torch.cat(amplitudes, -1), first, second
+    return torch.cat(amplitudes, 1), first, second

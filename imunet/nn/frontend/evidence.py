@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from imunet.nn.frontend.faults import stale_speed, stuck_sensor
 from imunet.nn.frontend.motions import Motions
+from imunet.nn.frontend.steps import Steps
 from imunet.nn.frontend.windows import Windows
 from imunet.nn.vectors import dot, length
 from imunet.vocabulary import DEGREE, GRAVITY
@@ -29,11 +30,12 @@ CORNERING_RATE = 5 * DEGREE
 
 
 class Evidence(NamedTuple):
-    """All are (batch, time, channels), in sensor axes, and the same live and offline."""
+    """All are (batch, channels, time), in sensor axes, and the same live and offline."""
 
     accel: Tensor  # (3) m/s²
     gyro: Tensor  # (3) rad/s
     energies: Tensor  # one for each of `ENERGIES`, logarithms on a scale of about 1
+    jolt: Tensor  # m/s², the farthest that acceleration strays from gravity's size, up or down
     speed: Tensor  # m/s
     has_speed: Tensor
     sampled: Tensor  # 1 unless in a gap
@@ -63,13 +65,13 @@ class LogEnergies(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        floors = torch.tensor(list(_FLOORS.values()))
+        floors = torch.tensor(list(_FLOORS.values()))[:, None]
         usual = floors * torch.where(floors == _QUIETEST_ACCEL, *USUAL_OVER_QUIETEST)
         self.register_buffer("floors", floors**2, persistent=False)
         self.register_buffer("usual", 2 * usual.log(), persistent=False)
 
     def forward(self, windows: Windows, motions: Motions) -> Tensor:
-        """(batch, time, len(ENERGIES)). An ordinary sensor in a moving car gives about 0."""
+        """(batch, len(ENERGIES), time). An ordinary sensor in a moving car gives about 0."""
         change, last_change, drift, last_drift = motions.change, motions.last_change, motions.drift, motions.last_drift
         energies = {
             "heave_change": (change.heave + last_change.heave) / 2,
@@ -81,16 +83,16 @@ class LogEnergies(nn.Module):
             "fast_accel": windows.fast_accel,
             "fast_gyro": windows.fast_gyro,
         }
-        return ((torch.cat([energies[name] for name in ENERGIES], -1) + self.floors).log() - self.usual) / 4
+        return ((torch.cat([energies[name] for name in ENERGIES], 1) + self.floors).log() - self.usual) / 4
 
 
 def road_vibration(energies: Tensor) -> Tensor:
-    """(..., 1): the mean of the two `energies` that follow the road, and not the driver."""
-    named = dict(zip(ENERGIES, energies.split(1, -1), strict=True))
+    """(batch, 1, time): the mean of the two `energies` that follow the road, and not the driver."""
+    named = dict(zip(ENERGIES, energies.split(1, 1), strict=True))
     return (named["heave_change"] + named["tilt_change"]) / 2
 
 
-def weigh(windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
+def weigh(steps: Steps, windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
     now, long = windows.now, windows.long
     sampled, force = now.valid > 0.6, length(now.accel) / GRAVITY
     # Rest and straight, steady driving show the gyro's bias. Both are rare in the first seconds of a window.
@@ -102,6 +104,7 @@ def weigh(windows: Windows, motions: Motions, energies: Tensor) -> Evidence:
         accel=now.accel,
         gyro=now.gyro,
         energies=energies,
+        jolt=(steps.lifts - length(long.accel)).abs().amax(1, keepdim=True) * (steps.valid > 0.99),
         speed=now.speed,
         has_speed=now.has_speed,
         sampled=sampled.to(energies.dtype),

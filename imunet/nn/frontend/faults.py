@@ -10,7 +10,7 @@ from imunet.nn.frontend.motions import Motions
 from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.frontend.windows import Windows
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import length
+from imunet.nn.vectors import AXIS, TIME, length
 from imunet.vocabulary import DEGREE, GRAVITY
 
 # A sample is wild if it jumps by this much, in m/s² and rad/s, beyond a multiple of the jumps just before it.
@@ -29,29 +29,28 @@ STALE_STEPS_LIVE, STALE_STEPS_OFFLINE = 5, 20  # offline, a whole stop would go 
 class GuardedFramer(Framer):
     """Puts the sample before in place of one that is wild. Readings ahead of the six inertial ones pass as they are."""
 
-    def forward(self, samples: Tensor, dt: Tensor, memory: Memory) -> Tensor:
-        others, inertial, speed = samples.split([samples.shape[1] - INERTIAL_CHANNELS - 1, INERTIAL_CHANNELS, 1], 1)
-        sensors = inertial.T.contiguous().unflatten(0, (2, 3))  # with time last, every step below is one fast loop
-        readable = _sizes(sensors) < samples.new_tensor(BEYOND_ANY_RANGE)[:, None, None]
-        sensors = sensors.where(readable, torch.nan)
-        known = torch.cat([sensors.where(readable, 0), readable.to(samples.dtype)], 1)
-        before, was_readable = memory.delay("sample", known, 1, dim=2).split([3, 1], 1)
-        jump = _sizes(known[:, :3] - before)
-        usual = memory.highest("jumps", memory.delay("jump", jump, 1, dim=2).mT, RECENT_SAMPLES).mT
-        wild = ~readable | (jump > samples.new_tensor(WILD_JUMP)[:, None, None] + WILD_RATIO * usual)
-        mended = torch.where(wild & (was_readable > 0.5), before, sensors).flatten(0, 1).T
-        return super().forward(
-            torch.cat([others, mended, speed] if others.shape[1] else [mended, speed], 1), dt, memory
-        )
+    def screen(self, readings: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        inertial, usable = self._mend(readings[-INERTIAL_CHANNELS:].unflatten(0, (2, 3)), memory)
+        if len(readings) == INERTIAL_CHANNELS:
+            return inertial, usable
+        others, readable = super().screen(readings[:-INERTIAL_CHANNELS], memory)
+        return torch.cat([others, inertial]) * (usable & readable), usable & readable
 
-
-def _sizes(sensors: Tensor) -> Tensor:
-    """(sensors, 3, N) to (sensors, 1, N)."""
-    return (sensors * sensors).sum(1, keepdim=True).detach().sqrt()
+    def _mend(self, sensors: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """`sensors` (2, 3, N) to readings (6, N), and whether both sensors have one (1, N)."""
+        readable = length(sensors.detach()) < sensors.new_tensor(BEYOND_ANY_RANGE)[:, None, None]
+        sensors, readable = sensors.where(readable, 0), readable.to(sensors.dtype)
+        before, was_readable = memory.delay("sample", sensors, 1, TIME), memory.delay("readable", readable, 1, TIME)
+        jump = length((sensors - before).detach())
+        usual = memory.highest("jumps", memory.delay("jump", jump, 1, TIME), RECENT_SAMPLES, TIME)
+        wild = jump > sensors.new_tensor(WILD_JUMP)[:, None, None] + WILD_RATIO * usual
+        replaced = torch.maximum(wild.to(sensors.dtype), 1 - readable) * was_readable
+        usable = torch.maximum(readable, was_readable).amin(0)
+        return (torch.lerp(sensors, before, replaced) * usable).flatten(0, AXIS), usable > 0
 
 
 class Suspicion(NamedTuple):
-    """A reading that does not change may be right. These say when it cannot be. Both are (batch, time, 1)."""
+    """A reading that does not change may be right. These say when it cannot be. Both are (batch, 1, time)."""
 
     frozen: Tensor  # 1 while the reading stays the same
     against: Tensor  # how much the step speaks against it

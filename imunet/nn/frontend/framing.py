@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from imunet.nn.memory import Memory
+from imunet.ops.framing import frame_means
 from imunet.vocabulary import MAX_STEP_SECONDS, STEP_SECONDS
 
 FRAME_RATE = 50  # Hz
@@ -32,8 +33,8 @@ class Channels(NamedTuple):
     sparseness: Tensor  # (..., 1) steps from one sample to the next: 1 at 5 Hz, and 0 in a gap
 
     @classmethod
-    def of(cls, frames: Tensor) -> "Channels":
-        return cls(*frames.split([3, 3, 1, 1, 1, 1, 1], -1))
+    def of(cls, frames: Tensor, dim: int = -1) -> "Channels":
+        return cls(*frames.split([3, 3, 1, 1, 1, 1, 1], dim))
 
 
 class Framer(nn.Module):
@@ -50,36 +51,26 @@ class Framer(nn.Module):
             (S + 1, 10, C + 5): S finished steps of ten frames, then the unfinished one. The channels are the
             readings, and then the last five of `Channels`.
         """
-        readings, speed = samples.split([samples.shape[1] - 1, 1], 1)
-        finite = (readings.abs() < _MAX_READING).to(samples.dtype).amin(1, keepdim=True) > 0
-        has_speed, valid = (speed >= 0) & (speed < _MAX_READING), finite & (dt <= MAX_STEP_SECONDS)[:, None]
-        dropout = ~valid & (dt <= MAX_DROPOUT_SECONDS)[:, None]
-        flags = torch.cat([has_speed, valid, dropout], 1).to(samples.dtype)
-        values = torch.cat(
-            [readings.where(finite, 0), speed.where(has_speed, 0), flags, (dt[:, None] / STEP_SECONDS).where(valid, 0)],
-            1,
-        )
-        values = nn.functional.pad(values, (0, 1), value=1)  # adds up to the share of each frame that is filled
-        width = values.shape[1]
+        readings, speed = samples.T.contiguous().split([samples.shape[1] - 1, 1])
+        readings, readable = self.screen(readings, memory)
+        has_speed, valid = (speed >= 0) & (speed < _MAX_READING), readable & (dt <= MAX_STEP_SECONDS)
+        dropout = ~valid & (dt <= MAX_DROPOUT_SECONDS)
+        flags = torch.cat([has_speed, valid, dropout]).to(samples.dtype)
+        values = torch.cat([readings, speed.where(has_speed, 0), flags, (dt / STEP_SECONDS).where(valid, 0)])
 
-        ticks = (torch.where(dt > 0, dt, 0).clamp(max=MAX_GAP_SECONDS) * TICKS_PER_SECOND).round().long()
-        clock = ticks.cumsum(0) + memory.recall("clock", (1,), samples).long()
-        frame = clock // _FRAME_TICKS
-        share = torch.minimum(ticks, clock - frame * _FRAME_TICKS).to(samples.dtype)[:, None] / _FRAME_TICKS
-        last = clock[-1:]
-        steps = last // _STEP_TICKS
-        memory.store("clock", (last - steps * _STEP_TICKS).to(samples.dtype))
-
+        elapsed = (torch.where(dt > 0, dt, 0).clamp(max=MAX_GAP_SECONDS) * TICKS_PER_SECOND).round()
+        ticks = torch.cat([memory.recall("clock", (1,), samples), elapsed.to(samples.dtype)]).long().cumsum(0)
+        steps = ticks[-1:] // _STEP_TICKS
+        memory.store("clock", (ticks[-1:] - steps * _STEP_TICKS).to(samples.dtype))
         finished = steps.item()
         if torch.compiler.is_exporting():  # the check imports sympy, a quarter of a second
             torch._check(finished >= 0)
-        begun = memory.recall("frames", (FRAMES_PER_STEP, width), samples)
-        sums = nn.functional.pad(begun, (0, 1, 0, finished * FRAMES_PER_STEP))  # type: ignore[arg-type]
-        sums = sums.scatter_add(
-            0, frame[:, None].expand(-1, width + 1), nn.functional.pad(values * share, (0, 1), value=1)
-        )
-        # What is left of each frame belongs to the first sample after it, if that has come yet.
-        following = nn.functional.pad(values, (0, 0, 0, 1)).index_select(0, sums[:, -1].long().cumsum(0))
-        frames = (sums[:, :-1] + following * (1 - sums[:, -2:-1])).reshape(-1, FRAMES_PER_STEP, width)
-        memory.store("frames", frames[-1])
-        return frames[..., :-1]
+        begun = memory.recall("frames", (len(values), FRAMES_PER_STEP), samples)
+        frames = frame_means(values, ticks, begun, _FRAME_TICKS, finished + 1)  # type: ignore[arg-type]
+        memory.store("frames", frames[..., -1])
+        return frames.permute(2, 1, 0)
+
+    def screen(self, readings: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """`readings` (C, N) with zeros for a sample that is not all numbers, and whether each is (1, N)."""
+        readable = (readings.abs() < _MAX_READING).to(readings.dtype).amin(0, keepdim=True) > 0
+        return readings.where(readable, 0), readable

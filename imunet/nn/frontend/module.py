@@ -16,9 +16,11 @@ from imunet.nn.frontend.evidence import Evidence, LogEnergies, road_vibration, w
 from imunet.nn.frontend.faults import GuardedFramer
 from imunet.nn.frontend.motions import Motions
 from imunet.nn.frontend.situation import situation_tracks
+from imunet.nn.frontend.steps import Stepper, Steps
 from imunet.nn.frontend.trust import judge
 from imunet.nn.frontend.windows import WindowMeans
 from imunet.nn.memory import Memory
+from imunet.nn.vectors import TIME
 
 WEIGHTS = Path(__file__).with_name("weights")
 
@@ -28,7 +30,7 @@ class Gathered(NamedTuple):
 
     evidence: Evidence
     votes: Votes
-    described: Tensor
+    described: Tensor  # (batch, len(DESCRIBED), time)
 
 
 class FrontEnd(nn.Module):
@@ -43,7 +45,8 @@ class FrontEnd(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.framer, self.windows, self.energies = GuardedFramer(), WindowMeans(), LogEnergies()
+        self.framer, self.stepper = GuardedFramer(), Stepper()
+        self.windows, self.energies = WindowMeans(), LogEnergies()
         self.cues, self.describer = CueReader(), Describer()
         with torch.random.fork_rng([]):
             self.situation, self.compass = situation_tracks(), Compass()
@@ -59,29 +62,30 @@ class FrontEnd(nn.Module):
         """What a whole log's frames show. They come in `chunks`, so that only one is in memory at a time."""
         memory = Memory()
         evidence, votes, described = zip(*(self._gather(frames, memory) for frames in chunks), strict=True)
-        return Gathered(Evidence(*_joined(evidence)), Votes(*_joined(votes)), torch.cat(described, 1))
+        return Gathered(Evidence(*_joined(evidence)), Votes(*_joined(votes)), torch.cat(described, TIME))
 
     def align(self, gathered: Gathered, declared: Tensor, causal: bool) -> Aligned:
         """A whole log."""
         return self._align(gathered, declared, causal, Memory())
 
-    def observe(self, frames: Tensor, memory: Memory) -> tuple[Evidence, Cues]:
+    def observe(self, steps: Steps, memory: Memory) -> tuple[Evidence, Cues]:
         """The part that has learnt nothing."""
-        windows = self.windows(frames, memory / "windows")
+        windows = self.windows(steps, memory / "windows")
         motions = Motions.of(windows)
         energies = self.energies(windows, motions)
         cues = self.cues(windows, motions, road_vibration(energies), memory / "cues")
-        return weigh(windows, motions, energies), cues
+        return weigh(steps, windows, motions, energies), cues
 
     def _gather(self, frames: Tensor, memory: Memory) -> Gathered:
-        evidence, cues = self.observe(frames, memory)
-        return Gathered(evidence, self.compass.vote(cues), self.describer(frames, memory / "describer"))
+        steps = self.stepper(frames, memory / "steps")
+        evidence, cues = self.observe(steps, memory)
+        return Gathered(evidence, self.compass.vote(cues), self.describer(steps, memory / "describer").mT)
 
     def _align(self, gathered: Gathered, declared: Tensor, causal: bool, memory: Memory) -> Aligned:
-        situation = self.situation["causal" if causal else "offline"](gathered.described, memory / "situation")
+        situation = self.situation["causal" if causal else "offline"](gathered.described.mT, memory / "situation")
         trust = judge(gathered.evidence, situation, causal, memory / "trust")
         return align(gathered.evidence, trust, gathered.votes, self.compass, declared, causal, memory)
 
 
 def _joined(parts: Iterable[Iterable[Tensor]]) -> list[Tensor]:
-    return [torch.cat(column, 1) for column in zip(*parts, strict=True)]
+    return [torch.cat(column, TIME) for column in zip(*parts, strict=True)]

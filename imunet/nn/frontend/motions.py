@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from imunet.nn.frontend.windows import Windows
-from imunet.nn.vectors import length, unit
+from imunet.nn.vectors import dot, unit
 
 
 class Parts(NamedTuple):
-    """An acceleration and a rate, split by gravity. Shapes are (batch, time, 1) unless said otherwise."""
+    """An acceleration and a rate, split by gravity. Shapes are (batch, 1, time) unless said otherwise."""
 
     lift: Tensor  # m/s², upward
-    push: Tensor  # (batch, time, 3) m/s², level
+    push: Tensor  # (batch, 3, time) m/s², level
     turn: Tensor  # rad/s, to the left
-    lean: Tensor  # (batch, time, 3) rad/s, about a level axis
+    lean: Tensor  # (batch, 3, time) rad/s, about a level axis
     # The squares of those four.
     heave: Tensor
     surge: Tensor
@@ -24,7 +24,7 @@ class Parts(NamedTuple):
 
 
 class Motions(NamedTuple):
-    """`up` (batch, time, 3) is that of the last 8 s. The others are differences between windows."""
+    """`up` (batch, 3, time) is that of the last 8 s. The others are differences between windows."""
 
     up: Tensor
     change: Parts  # from one step to the next
@@ -62,13 +62,12 @@ class Motions(NamedTuple):
 
 
 def _split(up: Tensor, inertial: list[Tensor]) -> list[Parts]:
-    """All of `inertial` (batch, time, 6) in one pass."""
-    vectors = torch.cat(inertial, -1).unflatten(-1, (-1, 3))  # acceleration and rate take turns
-    along = vectors @ up[..., None]
-    level = vectors - along * up[..., None, :]
-    sizes = torch.cat([along, length(level)], -1).flatten(2)
-    alongs, levels = iter(along.flatten(2).split(1, -1)), iter(level.flatten(2).split(3, -1))
-    squares = iter((sizes * sizes).split(1, -1))
+    """All of `inertial` (batch, 6, time) in one pass."""
+    vectors, up = torch.cat(inertial, 1).unflatten(1, (-1, 3)), up[:, None]  # acceleration and rate take turns
+    along = dot(vectors, up)
+    level = torch.addcmul(vectors, along, -up)
+    alongs, levels = iter(along.flatten(1, 2).split(1, 1)), iter(level.flatten(1, 2).split(3, 1))
+    squares = iter(torch.cat([along * along, dot(level, level)], 2).flatten(1, 2).split(1, 1))
     return [
         Parts(next(alongs), next(levels), next(alongs), next(levels), *(next(squares) for _ in range(4)))
         for _ in inertial

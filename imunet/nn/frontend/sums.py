@@ -8,13 +8,14 @@ from imunet.nn.memory import Memory
 
 
 def fading_sums(terms: dict[str, Tensor], keep: Tensor, causal: bool, memory: Memory) -> dict[str, Tensor]:
-    """Add up each of `terms` (batch, time, channels) over the past and, unless `causal`, the future too.
+    """Add up each of `terms` (batch, channels, time) over the past and, unless `causal`, the future too.
 
-    `keep` (batch, time, 1) is the share of a sum that crosses each step. All the terms take one pass.
+    `keep` (batch, 1, time) is the share of a sum that crosses each step. All the terms take one pass.
     """
-    values, keep = torch.cat(list(terms.values()), -1), keep[..., 0]
-    sums = running_sum(values, keep, memory.recall("sums", (values.shape[0], values.shape[2]), values))
+    values, keep = torch.cat(list(terms.values()), 1), keep[:, 0]
+    sums = running_sum(values.mT, keep, memory.recall("sums", values.shape[:2], values))
     memory.store("sums", sums[:, -1])
+    sums = sums.mT
     if not causal:
-        sums = running_sum(values.flip(1), keep.flip(1)).flip(1).add_(sums).sub_(values)
-    return dict(zip(terms, sums.split([term.shape[-1] for term in terms.values()], -1), strict=True))
+        sums = running_sum(values.mT, keep, reverse=True).mT + sums - values
+    return dict(zip(terms, sums.split([term.shape[1] for term in terms.values()], 1), strict=True))

@@ -12,7 +12,7 @@ from imunet.nn.frontend.situation import LEAST_RIDING_CHANCE
 from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.frontend.windows import LONG_STEPS, SHORT_STEPS
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import length
+from imunet.nn.vectors import TIME, length
 from imunet.vocabulary import DEGREE, REASONS
 
 GAP, HANDLED, NO_VEHICLE, SENSOR = (
@@ -29,7 +29,7 @@ KEEP_IN_GAP = 0.7  # a device can be turned in a long gap
 
 
 class Trust(NamedTuple):
-    """All are (batch, time, 1)."""
+    """All are (batch, 1, time)."""
 
     reason: Tensor  # 0 where the state can be judged, and otherwise 1 + an index into `REASONS`
     valid: Tensor  # 1 where events can be judged, which includes dropouts
@@ -44,36 +44,37 @@ class Trust(NamedTuple):
 
 def judge(evidence: Evidence, situation: Tensor, causal: bool, memory: Memory) -> Trust:
     """`situation` (batch, time, 3) holds the chances of riding, handled and no vehicle."""
-    riding, handled, no_vehicle = situation.split(1, -1)
+    riding, handled, no_vehicle = situation.mT.contiguous().split(1, 1)
     # Samples that are not numbers are a dropout only until they have lasted as long as one can.
-    present = evidence.sampled + evidence.dropout * memory.highest("sampled", evidence.sampled, DROPOUT_STEPS + 1)
+    present = evidence.sampled + evidence.dropout * memory.highest("sampled", evidence.sampled, DROPOUT_STEPS + 1, TIME)
     away = (riding < LEAST_RIDING_CHANCE).to(riding.dtype) * present
     if not causal:
-        away = nn.functional.max_pool1d(
-            nn.functional.pad(away.mT, (0, OFFLINE_LEAD_STEPS)), OFFLINE_LEAD_STEPS + 1, 1
-        ).mT
+        padded = nn.functional.pad(away, (0, OFFLINE_LEAD_STEPS))
+        away = memory.highest("lead", padded, OFFLINE_LEAD_STEPS + 1, TIME)[..., OFFLINE_LEAD_STEPS:]
     stuck = Suspicion(evidence.sensor_frozen, evidence.against_sensor).proven(STUCK_STEPS, causal, memory / "stuck")
     stale_steps = STALE_STEPS_LIVE if causal else STALE_STEPS_OFFLINE
     stale = Suspicion(evidence.speed_frozen, evidence.against_speed).proven(stale_steps, causal, memory / "stale")
 
-    misscaled = memory.highest("gravity", evidence.feels_gravity, SHORT_STEPS) < evidence.sampled
+    misscaled = memory.highest("gravity", evidence.feels_gravity, SHORT_STEPS, TIME) < evidence.sampled
     on_foot = no_vehicle > handled
     reason = torch.where(stuck | misscaled, SENSOR, away * torch.where(on_foot, NO_VEHICLE, HANDLED))
     sound = (reason == 0).to(riding.dtype)
     teaches = sound * evidence.sampled
     in_gap = KEEP_IN_GAP + (1 - KEEP_IN_GAP) * present
     absent = 1 - present  # a stream's first step is half a gap, so it takes two
-    settling = memory.highest("settling", absent * memory.delay("absent", absent, 1), SETTLING_STEPS + 1) * causal
+    settling = (
+        memory.highest("settling", absent * memory.delay("absent", absent, 1, TIME), SETTLING_STEPS + 1, TIME) * causal
+    )
     turns = evidence.gyro * STEP_SECONDS
     net = fading_sums({"turn": turns}, KEEP_BEFORE_HANDLING + (1 - KEEP_BEFORE_HANDLING) * away, True, memory / "turn")
-    put_back = memory.delay("turned", away * length(net["turn"]), 1) * (1 - away)
+    put_back = memory.delay("turned", away * length(net["turn"]), 1, TIME) * (1 - away)
     unwaved = in_gap * torch.exp(away * length(turns) / -WAVING_ANGLE)
     return Trust(
         reason=torch.where(sound > evidence.sampled * (1 - settling), GAP, reason),
         settling=settling,
         valid=sound * present,
         teaches=teaches,
-        settled=teaches * (1 - memory.highest("unsound", 1 - sound, LONG_STEPS)),
+        settled=teaches * (1 - memory.highest("unsound", 1 - sound, LONG_STEPS, TIME)),
         keeps_up=unwaved * torch.exp(-((put_back / UP_ANGLE) ** 2)),
         keeps_forward=unwaved * torch.exp(-((put_back / FORWARD_ANGLE) ** 4)),
         same_ride=in_gap * (1 - 0.1 * away * no_vehicle),

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from imunet.nn.frontend.framing import FRAMES_PER_STEP, Channels
+from imunet.nn.frontend.filters import Filters, trailing_mean
+from imunet.nn.frontend.framing import Channels
+from imunet.nn.frontend.steps import Steps
 from imunet.nn.memory import Memory
+from imunet.nn.vectors import AXIS, TIME
 
 LONG_STEPS = 40  # 8 s
 SHORT_STEPS = 8  # 1.6 s
-GAP_WEIGHT = 1e-3  # of a frame in a gap, so that it counts only where there is nothing else
 # Each window is the mean from `near` up to `far` steps back.
 SPANS = {
     "now": (0, 1),
@@ -27,7 +29,7 @@ SPANS = {
 
 
 class Window(NamedTuple):
-    """The means over one window that trails each step. All are (batch, time, channels)."""
+    """The means over one window that trails each step. All are (batch, channels, time)."""
 
     inertial: Tensor  # acceleration in m/s² (3) and rate in rad/s (3)
     speed: Tensor  # m/s; 0 where there is none
@@ -38,15 +40,15 @@ class Window(NamedTuple):
 
     @property
     def accel(self) -> Tensor:
-        return self.inertial[..., :3]
+        return self.inertial[:, :3]
 
     @property
     def gyro(self) -> Tensor:
-        return self.inertial[..., 3:]
+        return self.inertial[:, 3:]
 
 
 class Windows(NamedTuple):
-    """One for each of `SPANS`, and the variances (batch, time, 1) above about 2.5 Hz."""
+    """One for each of `SPANS`, and the variances (batch, 1, time) above about 2.5 Hz."""
 
     now: Window
     before: Window
@@ -64,57 +66,34 @@ class Windows(NamedTuple):
 class TrailingMeans(nn.Module):
     """Means over `spans`, each from so many steps back up to so many, of at most `LONG_STEPS`."""
 
-    kernels: Tensor
-
     def __init__(self, spans: Iterable[tuple[int, int]]) -> None:
         super().__init__()
-        age = torch.arange(LONG_STEPS).flip(0)
-        kernels = torch.stack([((age >= near) & (age < far)) / (far - near) for near, far in spans])
-        self.register_buffer("kernels", kernels[:, None], persistent=False)
+        self.filters = Filters(torch.stack([trailing_mean(near, far, LONG_STEPS) for near, far in spans]))
 
-    def forward(self, weighted: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Weighted and plain means (batch, time, spans, C) of `weighted` (batch, time, C + 1).
+    def forward(self, weighted: Tensor, count: int, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Weighted means of the first `count` channels of `weighted` (batch, C, time), and plain means of them all.
 
-        Its last channel is the weight, and the others come multiplied by that.
-        A window that the stream has not reached reads as the present.
+        Its last channel is the weight, and those channels come multiplied by it. The means are
+        (batch, spans, channels, time). A window that the stream has not reached has the weighted mean of the present.
         """
-        history = memory.extend("steps", weighted.mT.flatten(0, 1)[:, None], LONG_STEPS - 1, dim=2)
-        sums = nn.functional.conv1d(history, self.kernels).unflatten(0, (weighted.shape[0], -1)).permute(0, 3, 2, 1)
-        values, weights = (sums + 1e-6 * weighted[:, :, None]).split([weighted.shape[-1] - 1, 1], -1)
-        return values / weights, sums[..., :-1]
+        plain = self.filters(memory.extend("steps", weighted, LONG_STEPS - 1, TIME))
+        present = 1e-6 * weighted[:, None]
+        values = (plain[:, :, :count] + present[:, :, :count]) / (plain[:, :, -1:] + present[:, :, -1:])
+        return values, plain
 
 
 class WindowMeans(nn.Module):
-    """Lowers 50 Hz frames to 5 Hz steps, and takes their trailing means. Step k is centred on k × 0.2 s."""
-
-    taper: Tensor
+    """The trailing means of steps. Step k is centred on k × 0.2 s."""
 
     def __init__(self) -> None:
         super().__init__()
-        taper = torch.sin(torch.pi * (torch.arange(2 * FRAMES_PER_STEP) + 0.5) / (2 * FRAMES_PER_STEP)) ** 2
-        self.register_buffer("taper", (taper / taper.sum()).reshape(2, -1), persistent=False)  # over two steps
         self.trailing = TrailingMeans(SPANS.values())
 
-    def forward(self, frames: Tensor, memory: Memory) -> Windows:
-        """`frames` is (batch, time, 10, `CHANNELS`), from `Framer`."""
-        channels = Channels.of(frames)
-        weight = channels.valid + GAP_WEIGHT
-        inertial = torch.cat([channels.accel, channels.gyro], -1)
-        flags = channels.speed, channels.has_speed, channels.valid, channels.dropout, channels.sparseness
-        rising, falling = (self.taper @ torch.cat([inertial * weight, *flags, weight], -1)).unbind(2)
-        means, plain = self.trailing(memory.delay("rising", rising, 1) + falling, memory)
-
-        shares = Channels.of(plain)
-        has_speed = (shares.has_speed > 1e-4).to(frames.dtype)
-        columns = (
-            means[..., : inertial.shape[-1]],
-            shares.speed / shares.has_speed.clamp(min=1e-4),
-            has_speed,
-            shares.valid,
-            shares.dropout,
-            shares.sparseness,
-        )
-        windows = (Window(*(column[:, :, window] for column in columns)) for window in range(len(SPANS)))
-        deviation = inertial - inertial.mean(2, keepdim=True)
-        fast_accel, fast_gyro = (deviation * deviation).mean(2).unflatten(-1, (2, 3)).sum(-1).split(1, -1)
-        return Windows._make([*windows, fast_accel, fast_gyro])
+    def forward(self, steps: Steps, memory: Memory) -> Windows:
+        inertial, plain = self.trailing(steps.tapered, steps.mean.shape[1], memory)
+        shares = Channels.of(plain[:, :, :-1], AXIS)
+        has_speed = (shares.has_speed > 1e-4).to(plain.dtype)
+        speed = shares.speed / shares.has_speed.clamp(min=1e-4)
+        columns = inertial, speed, has_speed, shares.valid, shares.dropout, shares.sparseness
+        by_window = (column.flatten(1, 2).split(column.shape[AXIS], 1) for column in columns)
+        return Windows._make([*map(Window._make, zip(*by_window, strict=True)), *steps.variance.split(1, 1)])

@@ -10,21 +10,24 @@ THREADED_VALUES = 1 << 18  # fewer are summed before a second thread wakes
 
 @kernel
 def _run(
-    first: int, last: int, values: np.ndarray, keep: np.ndarray, initial: np.ndarray, reverse: bool, sums: np.ndarray
+    first: int, last: int, rows: np.ndarray, keep: np.ndarray, initial: np.ndarray, reverse: bool, sums: np.ndarray
 ) -> None:
-    steps, channels = values.shape[1:]
+    """With time last. Four rows go together, since each step of one must wait for the step before."""
+    channels, steps = rows.shape[1:]
     for b in range(first, last):
-        previous = initial[b]
-        for step in range(steps):
-            t = steps - 1 - step if reverse else step
-            share, new, total = keep[b, t], values[b, t], sums[b, t]
-            for channel in range(channels):
-                total[channel] = share * previous[channel] + new[channel]
-            previous = total
+        for i in range(0, channels, 4):
+            j, k, m = min(i + 1, channels - 1), min(i + 2, channels - 1), min(i + 3, channels - 1)
+            one, two, three, four = initial[b, i], initial[b, j], initial[b, k], initial[b, m]
+            for step in range(steps):
+                t = np.uint64(steps - 1 - step if reverse else step)
+                share = keep[b, t]
+                one, two = share * one + rows[b, i, t], share * two + rows[b, j, t]
+                three, four = share * three + rows[b, k, t], share * four + rows[b, m, t]
+                sums[b, i, t], sums[b, j, t], sums[b, k, t], sums[b, m, t] = one, two, three, four
 
 
 def running_sum(values: Tensor, keep: Tensor, initial: Tensor, reverse: bool) -> Tensor:
-    arrays = [np.ascontiguousarray(x.detach().numpy()) for x in (values, keep, initial)]
-    sums = empty(tuple(values.shape), arrays[0].dtype)
+    arrays = [x.detach().contiguous().numpy() for x in (values.mT, keep, initial)]
+    sums = empty(arrays[0].shape, arrays[0].dtype)
     run_split(_run, len(values), *arrays, reverse, sums.numpy(), threaded=values.numel() >= THREADED_VALUES)
-    return sums
+    return sums.mT if values.mT.is_contiguous() else sums.mT.contiguous()

@@ -13,7 +13,7 @@ from imunet.nn.frontend import FrontEnd
 from imunet.nn.frontend.compass import AXES, Compass, Cues, Votes
 from imunet.nn.frontend.framing import FRAMES_PER_STEP, STEP_SECONDS
 from imunet.nn.memory import Memory
-from imunet.nn.vectors import unit
+from imunet.nn.vectors import TIME, unit
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.simulate.carriage import RIDING
 from imunet.train.data.simulated import as_people_log
@@ -41,10 +41,10 @@ class CompassData(SimulatedLogs):
         recording = drive.recording if rng.random() < SHOWN_SPEED else replace(drive.recording, speed=None)
         chunks = log_chunks(recording, Clock(), LOG_SECONDS - recording.time[-1] + 2)
         frames = torch.cat(list(log_frames(front_end.framer, chunks, torch.device("cpu"))), 1)[:, :LOG_STEPS]
-        evidence, cues = front_end.observe(frames, Memory())
-        up = unit((evidence.sampled * evidence.straight * evidence.accel).cumsum(1))
-        unmoved = np.minimum.accumulate(drive.situation == RIDING)[::FRAMES_PER_STEP][:LOG_STEPS, None]
-        forward = torch.tensor(drive.mount[0], dtype=up.dtype).expand(LOG_STEPS, 3)
+        evidence, cues = front_end.observe(front_end.stepper(frames, Memory()), Memory())
+        up = unit((evidence.sampled * evidence.straight * evidence.accel).cumsum(TIME))
+        unmoved = np.minimum.accumulate(drive.situation == RIDING)[::FRAMES_PER_STEP][None, :LOG_STEPS]
+        forward = torch.tensor(drive.mount[0], dtype=up.dtype)[:, None].expand(3, LOG_STEPS)
         return *(rows[0] for rows in (*cues, evidence.sampled, up)), forward, torch.tensor(unmoved)
 
 
@@ -58,11 +58,11 @@ class CompassTask(PartTask):
         pointers, sideways, circumstances, sampled, *truth = batch
         compass: Compass = self.part  # type: ignore[assignment]
         steering = torch.rand(len(pointers), 1, 1, 1) > HIDDEN_STEERING
-        pointers = torch.cat([pointers[:, :, :AXES] * steering, pointers[:, :, AXES:]], 2)
+        pointers = torch.cat([pointers[:, :AXES] * steering, pointers[:, AXES:]], 1)
         votes = Votes(*(part * sampled for part in compass.vote(Cues(pointers, sideways, circumstances))))
         total = compass.tally(votes, torch.ones_like(sampled), True, Memory())
-        up, forward, unmoved = (rows[:, ::SCORED_EVERY] for rows in truth)
-        surprise = compass.surprise(Votes(*(part[:, ::SCORED_EVERY] for part in total)), up, forward)
+        up, forward, unmoved = (rows[..., ::SCORED_EVERY] for rows in truth)
+        surprise = compass.surprise(Votes(*(part[..., ::SCORED_EVERY] for part in total)), up, forward)
         loss = ((surprise + WRONG_WEIGHT * (surprise - USUAL_SURPRISE).clamp(0, 5)) * unmoved).mean()
         self.log("compass", loss, on_step=False, on_epoch=True)
         return loss

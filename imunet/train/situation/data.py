@@ -12,6 +12,7 @@ from imunet.models.feed import Clock, log_chunks
 from imunet.nn.frontend.description import Describer
 from imunet.nn.frontend.faults import GuardedFramer
 from imunet.nn.frontend.framing import STEP_SECONDS
+from imunet.nn.frontend.steps import Stepper
 from imunet.nn.memory import Memory
 from imunet.simulate import RATE, SCENARIOS, Drive, simulate_drive
 from imunet.train.data.simulated import as_people_log, loose_low_rates
@@ -20,7 +21,7 @@ from imunet.train.front_end import Log, SimulatedLogs
 PIECES, PIECE_SECONDS, LATEST_START = 3, 45, 8  # short pieces, as a stream must be right from its first seconds
 PIECE_STEPS = round(PIECE_SECONDS / STEP_SECONDS)
 ACCEL_SCALE = (0.72, 1.4)
-_DESCRIBER = Describer()
+_STEPPER, _DESCRIBER = Stepper(), Describer()
 
 
 def simulated_rows(name: str, seed: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -57,8 +58,9 @@ def _piece(drive: Drive, start: float) -> tuple[Tensor, Tensor]:
     ((samples, dt),) = log_chunks(piece, Clock(), PIECE_SECONDS - piece.time[-1] + STEP_SECONDS)
     frames = GuardedFramer()(torch.from_numpy(samples), torch.from_numpy(dt), Memory())[None, :PIECE_STEPS]
     truth = drive.situation.take(round(time[0] * RATE) + np.arange(PIECE_SECONDS * RATE), mode="clip")
+    signals = _DESCRIBER(_STEPPER(frames, Memory()), Memory())[0]
     # A step is as far from riding as any moment in it.
-    return _DESCRIBER(frames, Memory())[0], torch.from_numpy(truth.reshape(PIECE_STEPS, -1).max(1)).long()
+    return signals, torch.from_numpy(truth.reshape(PIECE_STEPS, -1).max(1)).long()
 
 
 class SituationData(SimulatedLogs):
