@@ -13,7 +13,7 @@ from torch import Tensor
 from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths
 from imunet.ops.kalman import kalman
 from imunet.ops.library import transformed
-from imunet.ops.reference.kalman.export import exportable_filter
+from imunet.ops.reference.kalman.export import exportable_estimate
 
 _MODEL = ("transition", "observation", "process_noise", "measurement_noise", "initial_mean", "initial_covariance")
 
@@ -134,8 +134,8 @@ def _estimate(
         control = _with_axes("control", as_tensor("control", control, y), (batch, steps), states)
     if lengths is not None:
         lengths = checked_lengths(lengths, y)
-    if torch.compiler.is_exporting() and not smooth:
-        return KalmanResult(*exportable_filter(y, F, H, Q, R, control, m0, P0, lengths, missing))
+    if torch.compiler.is_exporting():
+        return KalmanResult(*exportable_estimate(y, F, H, Q, R, control, m0, P0, lengths, missing, smooth))
 
     control = m0.new_zeros(1, 1, states) if control is None else control
     inputs = [y, F, H, Q, _square(R), control, m0.unsqueeze(1), P0.unsqueeze(1)]

@@ -56,15 +56,26 @@ def test_the_streaming_filter_is_small_and_survives_contradiction():
         assert_close(run(x, initial), module(x, initial), atol=1e-4, rtol=1e-4)
 
 
-def test_filter_and_viterbi_take_any_batch_and_lengths():
-    def both(hmm, x, lengths):
-        return *hmm.filter(x, lengths), *hmm.viterbi(x, lengths)
+def test_filter_smoother_and_viterbi_take_any_batch_and_lengths():
+    def every(hmm, x, lengths):
+        return *hmm.filter(x, lengths), *hmm.smooth(x, lengths), *hmm.viterbi(x, lengths)
 
-    module = Calling(both, GaussianEmissions(4, 2, "full"))
+    module = Calling(every, GaussianEmissions(4, 2, "full"))
     _, run = export(module, (torch.randn(3, 9, 2), torch.tensor([9, 4, 1])), ({0: DYNAMIC, 1: DYNAMIC}, {0: DYNAMIC}))
     for lengths in ([1], [300, 0, 1, 57]):
         inputs = torch.randn(len(lengths), max(lengths), 2), torch.tensor(lengths)
         assert_close(run(*inputs), module(*inputs), atol=1e-4, rtol=1e-4)
+
+
+def test_the_smoother_survives_contradiction_offsets_and_states_that_are_ruled_out():
+    module = Calling(lambda hmm, x, offset: tuple(hmm.smooth(x + offset)))
+    offset = torch.tensor(-3000.0)
+    _, run = export(module, (torch.randn(1, 9, 4), offset), ({1: DYNAMIC}, None))
+    contradiction = torch.randn(1, 13, 4) - 200 * (1 - torch.eye(4))[[3] * 5 + [0] * 8]
+    possible, going_back = (torch.eye(4)[None, path].log() for path in ([0, 1, 1, 2], [0, 1, 0, 0]))
+    unexplained = torch.tensor([0, -torch.inf, 0])[None, :, None].repeat(1, 1, 4)
+    for x in (torch.randn(1, 1, 4), torch.randn(1, 300, 4), contradiction, possible, going_back, unexplained):
+        assert_close(run(x, offset), module(x, offset), atol=2e-4, rtol=1e-4)
 
 
 def test_fixed_lag_viterbi_streams_from_a_state_of_zeros():

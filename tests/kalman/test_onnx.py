@@ -1,9 +1,9 @@
-"""The filter and the running sum export with a dynamic length, and agree with torch in ONNX Runtime."""
+"""The filter, the smoother and the running sum export with a dynamic length, and agree with torch in ONNX Runtime."""
 
 import pytest
 import torch
 
-from imunet.functional import kalman_filter, running_sum
+from imunet.functional import kalman_filter, kalman_smooth, running_sum
 from imunet.nn import KalmanFilter
 
 
@@ -35,7 +35,7 @@ def export(monkeypatch):
             for exported, eager in zip(session.run(None, feed), module(inputs), strict=True):
                 torch.testing.assert_close(torch.from_numpy(exported), eager, atol=tolerance, rtol=tolerance)
         graph = program.model_proto.graph
-        (loop,) = (node for node in graph.node if node.op_type == "Scan")
+        loop = next(node for node in graph.node if node.op_type == "Scan")
         body = next(attribute.g for attribute in loop.attribute if attribute.name == "body")
         assert all(node.domain == "" and node.op_type != "If" for node in [*graph.node, *body.node])
         return graph, body
@@ -49,12 +49,19 @@ def test_a_vehicle_model_exports_to_few_nodes(export, vehicle_model):
         return result.means, result.covariances
 
     graph, body = export(Call(filtered), lambda steps: vehicle_model(1, steps), tolerance=1e-3)
-    print([n.op_type for n in graph.node], [n.op_type for n in body.node])
     assert len(body.node) <= 40
     assert len(graph.node) <= 40
 
 
-def test_the_module_exports_with_gaps_correlated_noise_and_carried_state(export):
+def test_a_vehicle_models_smoother_keeps_its_digits_in_float32(export, vehicle_model):
+    def smoothed(y, F, H, Q, R, mean, covariance, control):
+        return tuple(kalman_smooth(y, F, H, Q, R, mean, covariance, control=control, missing=False))
+
+    export(Call(smoothed), lambda steps: vehicle_model(1, steps), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("method", [KalmanFilter.filter, KalmanFilter.smooth])
+def test_the_module_exports_with_gaps_correlated_noise_and_carried_state(export, method):
     torch.manual_seed(0)
     noise = torch.tensor([[1.0, 0.5, 0.2], [0.5, 2.0, 0.3], [0.2, 0.3, 0.5]])
     model = KalmanFilter(0.9 * torch.eye(4), torch.randn(3, 4), torch.ones(4), noise)
@@ -63,7 +70,10 @@ def test_the_module_exports_with_gaps_correlated_noise_and_carried_state(export)
         y = torch.randn(2, steps, 3).masked_fill(torch.rand(2, steps, 3) < 0.3, torch.nan)
         return [y, torch.randn(2, 4), torch.eye(4).repeat(2, 1, 1), torch.tensor([steps, steps // 2])]
 
-    export(Call(lambda y, mean, spread, lengths: tuple(model(y, state=(mean, spread), lengths=lengths)), model), make)
+    def estimate(y, mean, spread, lengths):
+        return tuple(method(model, y, state=(mean, spread), lengths=lengths))
+
+    export(Call(estimate, model), make)
 
 
 def test_the_running_sum_exports(export):

@@ -114,7 +114,10 @@ def hmm_smooth(log_likelihoods: Array, transition: Array, initial: Array, length
 
     The arguments are those of `hmm_filter`. An impossible sequence has probabilities of 0 throughout.
     """
-    return HMMPosterior(*ops.hmm_smooth(*_arguments(log_likelihoods, transition, initial, lengths)))
+    if not torch.compiler.is_exporting():
+        return HMMPosterior(*ops.hmm_smooth(*_arguments(log_likelihoods, transition, initial, lengths)))
+    model = checked_model(log_likelihoods, transition, initial)
+    return HMMPosterior(*plain.both_ways(*model, None if lengths is None else checked_lengths(lengths, model[0])))
 
 
 def viterbi(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None) -> ViterbiPath:

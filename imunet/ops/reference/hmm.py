@@ -81,6 +81,30 @@ def hmm_smooth(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, len
     return _backward(joint, transition, lengths, torch.ones_like(total), None)[0].contiguous(), total
 
 
+def both_ways(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor | None) -> Tensors:
+    """`hmm_smooth` in the input's own precision, which exports: the filter, and the same filter run from the end."""
+    steps = log_likelihoods.shape[1]
+
+    def mirrored(x: Tensor) -> Tensor:
+        if lengths is None:
+            return x.flip(1)
+        order = (lengths[:, None] - 1 - torch.arange(steps, device=x.device)).clamp(min=0)
+        return x.gather(1, order[..., None].expand_as(x))
+
+    level = log_likelihoods.amax(2, keepdim=True)  # left in, it would take the digits of the difference below
+    scores = log_likelihoods - level
+    earlier = joint_scores(scores, transition, initial)
+    later = mirrored(joint_scores(mirrored(scores), transition.T, torch.ones_like(transition[0])))
+    probs = torch.where(scores > -torch.inf, earlier + (later - scores), -torch.inf).softmax(2)
+    per_step = earlier.logsumexp(2) + level[..., 0]
+    if lengths is not None:
+        valid = within(lengths, steps)
+        probs, per_step = torch.where(valid[..., None], probs, 0), torch.where(valid, per_step, 0)
+    total = per_step.sum(1)
+    possible = total > -torch.inf  # and not NaN, which follows a step that no state explains
+    return torch.where(possible[:, None, None], probs, 0), torch.where(possible, total, -torch.inf)
+
+
 def hmm_adjoint(
     log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor, seed: Tensor, sources: Tensor | None
 ) -> Tensors:
