@@ -1,5 +1,6 @@
 """What the numba kernels share: compilation, threads and output memory."""
 
+import math
 import os
 import zlib
 from collections.abc import Callable
@@ -66,3 +67,15 @@ def run_split(body: Callable[..., Any], count: int, *args: Any, threaded: bool =
 def empty(shape: tuple[int, ...], dtype: Any) -> torch.Tensor:
     """An output of numpy `dtype`. numpy asks for huge pages, so large outputs fault far less than torch's own."""
     return torch.from_numpy(np.empty(shape, dtype))
+
+
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Starts on a cache line, since a vector load that straddles two costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)

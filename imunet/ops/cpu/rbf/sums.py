@@ -4,37 +4,23 @@ The forward pass lays rows of `x` across a piece and vectors down it, so that fe
 does the opposite, which suits its sums over rows.
 """
 
-import math
-
 import numpy as np
 import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
 from imunet.ops.cpu.rbf.products import SHORT, TILE_BYTES, add_product, multiply_by_product, set_exp2_of_product
-from imunet.ops.cpu.runtime import kernel, run_split
+from imunet.ops.cpu.runtime import aligned_zeros, kernel, round_up, run_split
 
 HEIGHT, BLOCK = 96, 64
 SHARES_PER_THREAD = 8
 THREADED_FROM = 8_000_000  # multiply-adds; below this, waking a thread costs more than it saves
 
 
-def _round_up(count: int, step: int) -> int:
-    return -(-count // step) * step
-
-
-def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Starts on a cache line, since a vector load that straddles two costs double."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
 def _padded(matrix: np.ndarray) -> np.ndarray:
     """(vectors, columns) as (blocks, BLOCK, columns padded to whole tiles)."""
     count, columns = matrix.shape
-    padded = _zeros((_round_up(count, BLOCK), _round_up(columns, TILE_BYTES // matrix.itemsize)), matrix.dtype)
+    padded = aligned_zeros((round_up(count, BLOCK), round_up(columns, TILE_BYTES // matrix.itemsize)), matrix.dtype)
     padded[:count, :columns] = matrix
     return padded.reshape(-1, BLOCK, padded.shape[1])
 
@@ -42,7 +28,7 @@ def _padded(matrix: np.ndarray) -> np.ndarray:
 def _transposed(matrix: np.ndarray) -> np.ndarray:
     """(vectors, columns) as (blocks, columns, BLOCK)."""
     blocks = _padded(matrix)[..., : matrix.shape[1]].transpose(0, 2, 1)
-    transposed = _zeros(blocks.shape, matrix.dtype)
+    transposed = aligned_zeros(blocks.shape, matrix.dtype)
     transposed[:] = blocks
     return transposed
 
@@ -164,11 +150,11 @@ def rbf_sum(*inputs: Tensor) -> Tensor:
     wide_weights = np.zeros((len(vectors), _tile_height(weights.shape[1])), x.dtype)
     factors[:-SHORT], wide_weights[:, : weights.shape[1]] = _exponent_factors(vectors), weights
     # Threads take shares as they come free: after a torch op, one core is busy for milliseconds with its idle spinning.
-    share = _round_up(1 + len(x) // (threads * SHARES_PER_THREAD), 4 * BLOCK)
+    share = round_up(1 + len(x) // (threads * SHARES_PER_THREAD), 4 * BLOCK)
     shares = iter([slice(first, first + share) for first in range(0, len(x), share)])
 
     def work(*_: int) -> None:
-        scratch = _zeros((factors.shape[1] + wide_weights.shape[1] + HEIGHT, BLOCK), x.dtype)
+        scratch = aligned_zeros((factors.shape[1] + wide_weights.shape[1] + HEIGHT, BLOCK), x.dtype)
         for rows in shares:
             _forward(x[rows], factors, wide_weights, scratch, out[rows])
 
@@ -182,10 +168,13 @@ def rbf_sum_backward(grad: Tensor, x: Tensor, vectors: Tensor, weights: Tensor, 
 
 def _gradients(*inputs: np.ndarray, to_x: bool) -> tuple[np.ndarray, ...]:
     grad, x, vectors, weights = inputs
-    pieces, factors = _zeros((_threads(x, weights), HEIGHT, BLOCK), x.dtype), _transposed(_exponent_factors(vectors))
+    pieces, factors = (
+        aligned_zeros((_threads(x, weights), HEIGHT, BLOCK), x.dtype),
+        _transposed(_exponent_factors(vectors)),
+    )
     grad_x = np.empty((len(x) if to_x else 0, x.shape[1]), x.dtype)
     totals = [
-        _zeros((len(pieces), len(factors), _tile_height(matrix.shape[1]), BLOCK), x.dtype)
+        aligned_zeros((len(pieces), len(factors), _tile_height(matrix.shape[1]), BLOCK), x.dtype)
         for matrix in (vectors, weights)
     ]
     blocks = factors, _padded(vectors), _transposed(weights)
