@@ -10,13 +10,13 @@ ROOT = Path(__file__).resolve().parents[2]
 # Each part may import only from parts on earlier lines, and from those on its own line.
 LAYERS = [
     {"errors", "registry", "runs", "vocabulary"},
-    {"io"},
+    {"io", "definitions"},
     {"simulate", "ops", "scoring"},
     {"functional"},
     {"nn"},
     {"models", "report"},
     {"export"},
-    {"recognition", "stream", "batch"},
+    {"recognition", "stream", "batch", "trip_loop", "labelling"},
     {"train"},
     {"compare"},
     {"cli", "__init__", "__main__"},

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from imunet.definitions import REST_SPEED
 from imunet.io import Label
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.recognizer.model import Recognizer
@@ -16,7 +17,6 @@ from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.runs import runs
-from imunet.simulate.labelling import REST_SPEED
 from imunet.train.data.examples import Example
 from imunet.train.data.shards import ANCHOR, PreparedRows
 from imunet.train.data.targets import SHORTEST_EVENT, UNLABELLED, label_steps, positions, step_classes, widened
