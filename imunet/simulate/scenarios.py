@@ -67,6 +67,8 @@ class Scenario:
     gaps_per_hour: float = 0.0
     dropouts_per_hour: float = 0.0  # gaps of under 2 s
     speed_faults: float = 0.0  # chance that the log's speed is late, or is lost or frozen now and then
+    speed_lag: Range = (0, 0.9)  # s, of a speed without that fault
+    speed_glitches_per_hour: float = 0.0  # a few fixes that are far too high or low, or 0
     backs_out: float = 0.0  # chance that the drive begins in reverse
     holders: Mapping[str, float] = field(default_factory=lambda: {"fixed": 1})  # the names are methods of `Cabin`
     remounts_per_hour: float = 0.0  # the device is picked up, and put back some other way
@@ -74,6 +76,7 @@ class Scenario:
     swivels_per_hour: float = 0.0
     placed_by_hand: float = 0.0  # chance that the device is still being put in its place as the ride begins
     vehicle: bool = True
+    leans: bool = False  # into its turns, on two wheels
     # What is done with no vehicle, or before and after the drive; the names are methods of `Person`.
     activities: Mapping[str, float] = field(default_factory=dict)
     carries: tuple[str, ...] = ("hand", "swinging", "pocket", "bag")  # on foot
@@ -146,6 +149,19 @@ SCENARIOS = {
     "in_hand": Scenario(remounts_per_hour=60, seconds_in_hand=(15, 120)),
     "door_to_door": Scenario(
         roads=("town",), activities=ON_FOOT, holders={"fixed": 3} | LOOSE_HOLDERS, placed_by_hand=0.5, backs_out=0.3
+    ),
+    # A fleet that the shipped model has not met: couriers with one make of tracker, bolted to the frame.
+    "two_wheelers": Scenario(
+        roads=("town", "town", "town", "country"),
+        leans=True,
+        roughness=(0.2, 0.5),
+        engine=(0.3, 1.0),
+        rates=(25,),
+        poor_sensor=0,
+        yaw_only=0,
+        speed_faults=0.5,
+        speed_lag=(0.8, 1.6),
+        speed_glitches_per_hour=20,
     ),
     "walking": Scenario(vehicle=False, activities=ON_FOOT),
     "running": Scenario(vehicle=False, activities={"run": 5, "walk": 1, "stand": 1}),

@@ -159,11 +159,16 @@ class Sensor:
         rng = self.rng
         faulty = bool(self.scenario.speed_faults) and rng.random() < self.scenario.speed_faults
         fault = rng.choice(["late", "lost", "frozen"]) if faulty else None
-        speed = _sample(truth, np.arange(count) - (rng.uniform(0.9, 2.5) if fault == "late" else rng.uniform(0, 0.9)))
+        lag = rng.uniform(0.9, 2.5) if fault == "late" else rng.uniform(*self.scenario.speed_lag)
+        speed = _sample(truth, np.arange(count) - lag)
         speed = np.abs(speed + rng.normal(0, log_uniform(rng, 0.02, 0.3), count) * np.clip(speed, 0.3, 1))
         if fault in ("lost", "frozen"):
             for at in rng.integers(count, size=1 + rng.poisson(count / 200)):
                 speed[at : at + int(log_uniform(rng, 4, 150))] = np.nan if fault == "lost" else speed[at]
+        if per_hour := self.scenario.speed_glitches_per_hour:
+            for at in rng.integers(count, size=rng.poisson(count * per_hour / 3600)):
+                wrong = speed[at : at + rng.integers(1, 6)]
+                wrong[:] = 0 if rng.random() < 0.3 else np.abs(wrong + rng.choice([-1, 1]) * log_uniform(rng, 2, 15))
         return speed
 
     def _stamps(self, time: np.ndarray) -> np.ndarray:

@@ -7,11 +7,13 @@ from scipy.ndimage import gaussian_filter1d
 
 from imunet.io.recording import GRAVITY
 from imunet.runs import true_runs
+from imunet.simulate.carriage import PITCH, ROLL, turned
 from imunet.simulate.driver import Path
 from imunet.simulate.noise import RATE, Range, add_at, along_road, arrivals, band_noise, log_uniform, rate_of
 from imunet.simulate.scenarios import Scenario
 
 WHEELBASE = 2.7  # m
+LEANING_SECONDS, BALANCE_HEIGHT = 0.25, 0.6  # how sluggishly a two-wheeler leans, and its centre of mass in m
 
 
 @dataclass
@@ -81,6 +83,15 @@ def _kerbs(rng: np.random.Generator, speed: np.ndarray, per_hour: float) -> np.n
     return knocks
 
 
+def _leaning(accel: np.ndarray, gyro: np.ndarray, left: np.ndarray, height: float) -> tuple[np.ndarray, np.ndarray]:
+    """An upright body's readings (N, 3), once it leans until the pull to the `left` (N,) passes through its wheels."""
+    roll = -np.arctan(gaussian_filter1d(left, LEANING_SECONDS * RATE) / GRAVITY)
+    accel, gyro = (turned(vectors, -roll, ROLL) for vectors in (accel, gyro))
+    gyro[:, ROLL] += rate_of(roll)
+    accel[:, PITCH] -= (height - BALANCE_HEIGHT) * rate_of(rate_of(roll))
+    return accel, gyro
+
+
 def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     """Carry `path` over slopes, banking and bumps on a sprung body."""
     speed, yaw_rate, count = path.speed, path.yaw_rate, len(path.speed)
@@ -136,4 +147,6 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
         [roll_rate - pitch * yaw_rate, pitch_rate + roll * yaw_rate, yaw_rate + twist],
         1,
     )
+    if scenario.leans:
+        accel, gyro = _leaning(accel, gyro, left + GRAVITY * np.sin(roll), height + 0.4)
     return Body(accel, gyro, rng.uniform(0, 2 * np.pi) + np.cumsum(yaw_rate) / RATE, shaking)
