@@ -2,7 +2,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from imunet.batch import AHEAD_PER_JOB, Batch, Budget, Settings
+from imunet.batch import Batch, Settings
+from imunet.trip_loop import AHEAD_PER_JOB, Budget
 
 
 def test_budget_is_never_overspent_and_an_oversized_job_runs_alone():

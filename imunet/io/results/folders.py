@@ -115,11 +115,11 @@ class ResultFolders:
         raise InputError(f"no name is free in {self.out}")
 
     def _candidates(self, origin: Origin) -> Iterator[Path]:
-        name = _folder_name(origin.name)
+        name = safe_name(origin.name)
         yield self.out / name
         holder = read_record(self.out / name)
         if not holder or holder.origin.path.parent != origin.path.parent:
-            yield self.out / _folder_name(f"{name}-{origin.path.parent.name}")
+            yield self.out / safe_name(f"{name}-{origin.path.parent.name}")
         while True:
             self._numbers[name] += 1
             yield self.out / f"{name}-{self._numbers[name] + 1}"
@@ -150,7 +150,7 @@ def _is_empty_folder(path: Path) -> bool:
     return False
 
 
-def _folder_name(name: str) -> str:
+def safe_name(name: str) -> str:
     name = _NOT_IN_NAMES.sub("_", name).strip(". ") or "log"
     return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
