@@ -29,13 +29,14 @@ _COLUMNS = {
     "severity": "severity",
     "track": "track",
 }
+_INSTANT = re.compile(r"(?:timestamp|time|instant|at|t)(?:in)?(.*)")  # the one time column of a table of instants
 _SEVERITIES = ("normal", "aggressive")
 _KNOWN_LABELS = {letters(name): name for name in chain((NONE, UNKNOWN), STATES, *TRACKS.values())}
 _KNOWN_TRACKS = ("state", *TRACKS)
 
 
 class Label(NamedTuple):
-    """One row of a label file. Times are seconds from the log's first sample."""
+    """One row of a label file. Times are seconds from the log's first sample; an instant ends at its start."""
 
     start: float
     end: float
@@ -93,6 +94,16 @@ def _columns(header: list[str]) -> dict[str, _Column]:
     return columns
 
 
+def _columns_or_instants(header: list[str]) -> dict[str, _Column]:
+    """A `time` beside a label, and no other time, is both the start and the end."""
+    columns = _columns(header)
+    if "label" in columns and columns.keys().isdisjoint(("start", "end", "duration")):
+        for place, name in enumerate(map(letters, header)):
+            if (match := _INSTANT.fullmatch(name)) and (unit := find_unit("time", match[1] or "s")):
+                return columns | dict.fromkeys(("start", "end"), _Column(place, UNITS["time"][unit][0]))
+    return columns
+
+
 def _missing(columns: dict[str, _Column]) -> list[str]:
     return [
         role
@@ -137,8 +148,8 @@ def _is_units_row(cells: list[str], columns: dict[str, _Column]) -> bool:
 
 def _layout(lines: list[str]) -> tuple[int, str, dict[str, _Column]]:
     """The header's line, the separator and the columns. With no header they are start, end, label, as in Audacity."""
-    if found := find_header(lines, lambda cells: len(_columns(cells))):
-        columns = _columns(split_line(lines[found[0]], found[1]))
+    if found := find_header(lines, lambda cells: len(_columns_or_instants(cells))):
+        columns = _columns_or_instants(split_line(lines[found[0]], found[1]))
         if missing := _missing(columns):
             raise InputError(f"row {found[0] + 1}: no column {', '.join(missing)}; labels need start, end and label")
         return *found, columns
@@ -159,17 +170,20 @@ def _label(cells: list[str], columns: dict[str, _Column], decimal: str, row: int
 
     start = seconds("start")
     end = seconds("end") if "end" in columns else start + seconds("duration")
-    if end <= start:
-        raise InputError(f"it ends at {end:g} s, which is not after its start at {start:g} s")
+    if end < start:
+        raise InputError(f"it ends at {end:g} s, which is before its start at {start:g} s")
     label, severity, track = name("label"), name("severity"), name("track")
     if not label:
         raise InputError("the label is empty")
+    label = _KNOWN_LABELS.get(re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", label).casefold()), label)
+    if end == start and (label in _KNOWN_LABELS.values() or letters(track) in ("state", "states")):
+        raise InputError(f"{label} lasts, so it needs an end after its start; only events of your own can be instants")
     if letters(severity) not in ("", "na", "nan", "none", *_SEVERITIES):
         raise InputError(f"the severity is {severity!r}, not {' or '.join(_SEVERITIES)}")
     return Label(
         start,
         end,
-        _KNOWN_LABELS.get(re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", label).casefold()), label),
+        label,
         letters(severity) if letters(severity) in _SEVERITIES else "",
         letters(track) if letters(track) in _KNOWN_TRACKS else track,
         row,

@@ -54,6 +54,7 @@ def test_names_survive_writing_and_stay_text(tmp_path):
         ("start,end,label\n-1,2,brake\n", "row 2: start is '-1'"),
         ("start,end,label\n2024-05-01 10:00:00,2,brake\n", "not a time from the log's first sample"),
         ("start,end,label\n3,2,brake\n", "row 2: it ends at 2 s"),
+        ("time,label\n1,pothole\n2,Brake\n", "row 3: brake lasts"),
         ("start,end,label\n1,2,\n", "row 2: the label is empty"),
         ("start,end,label\n1,5,2,5,brake\n", "row 2: 5 fields under 3"),
         ('start,end,label\n1,2,"brake\n3,4,brake\n', "quote"),
@@ -63,6 +64,14 @@ def test_names_survive_writing_and_stay_text(tmp_path):
 def test_errors_name_the_file_and_row(save, content, message):
     with pytest.raises(InputError, match=rf"bad\.csv: .*{message}"):
         read_labels(save(content, "bad.csv"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["time,label\n1.5,hole\n", "Event;Time (ms)\nhole;1500\n", "start,end,label\n1.5,1.5,hole\n", "1.5\t1.5\thole\n"],
+)
+def test_instants(save, content):
+    assert [label[:3] for label in read_labels(save(content))] == [(1.5, 1.5, "hole")]
 
 
 def test_only_logs_are_found(make_drive, save, tmp_path):

@@ -33,17 +33,25 @@ class Corrections:
                 self._by_data[self._data_of(record.origin)].append(record)
 
     def folder_of(self, log: Path, options: ReadOptions | None = None) -> Path | None:
-        """Results that were edited come first, then those that may have been, then the latest."""
+        """The results of a whole log."""
         origin = origin_of(log)
         read = cache(lambda: _read(log, options))
         if self._by_data and self._data_of(origin) not in self._by_data and (recording := read()):
             origin = replace(origin, sketch=sketch_of(recording))
+        return self._choose(origin, str(log), lambda: self._unrecorded(origin, read))
+
+    def folder_of_part(self, origin: Origin, title: str) -> Path | None:
+        """The results of one trip of a table, which has been read."""
+        return self._choose(origin, title, list)
+
+    def _choose(self, origin: Origin, title: str, unrecorded: Callable[[], list[Path]]) -> Path | None:
+        """Results that were edited come first, then those that may have been, then the latest."""
         own = self._by_data.get(self._data_of(origin), [])
         edited = [record for record in own if record.has_corrections()]
         named = [record for record in edited if record.origin.name == origin.name]
-        folders = [record.folder for record in named or edited] or self._unrecorded(origin, read)
+        folders = [record.folder for record in named or edited] or unrecorded()
         if len(folders) > 1:
-            raise InputError(f"{log}: {folders[0]} and {folders[1]} may both hold its corrections; move one away")
+            raise InputError(f"{title}: {folders[0]} and {folders[1]} may both hold its corrections; move one away")
         if folders:
             self._found.add(folders[0])
             return folders[0]
