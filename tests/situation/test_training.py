@@ -10,7 +10,7 @@ from imunet.train.situation.data import simulated_rows
 
 def test_the_command_makes_weights_that_tell_a_run_from_a_drive(tmp_path):
     output = tmp_path / "situation.safetensors"
-    main(["--data.hours=1", "--trainer.max_steps=60", f"--model.output={output}"])
+    main(["--data.hours=2", "--trainer.max_steps=20", f"--model.output={output}"])
     tracks = situation_tracks()
     tracks.load_state_dict(load_file(output))
     for name in ("calm", "running"):
