@@ -20,12 +20,12 @@ def update_rate(sensor: Readings) -> float:
     """New readings a second. That is less than the rate of rows where a logger holds each value until the next."""
     row_step = usual_step(sensor.time)
     fresh = np.flatnonzero(changes(sensor.values[:200_000]))
-    if len(fresh) < 20 or not is_noisy(sensor.values[fresh[:2000]]):
+    is_held = 20 <= len(fresh) < 0.8 * min(len(sensor.time), 200_000)
+    if not is_held or not is_noisy(sensor.values[fresh[:2000]]):
         return 1 / row_step
     holds = np.sort(np.diff(sensor.time[fresh]))
     is_regular = holds[len(holds) * 9 // 10] < 2.5 * holds[len(holds) // 4]  # a quiet, coarse sensor repeats at random
-    is_held = len(fresh) < 0.8 * min(len(sensor.time), 200_000)
-    return 1 / max(row_step, usual_step(sensor.time[fresh])) if is_regular and is_held else 1 / row_step
+    return 1 / max(row_step, usual_step(sensor.time[fresh])) if is_regular else 1 / row_step
 
 
 def is_noisy(values: np.ndarray) -> bool:

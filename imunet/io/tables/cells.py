@@ -32,7 +32,10 @@ def is_text(column: pa.Array) -> bool:
 
 
 def numbers(column: pa.Array) -> np.ndarray:
-    """A column that is not text as floats, with NaN for blanks. Times and durations come in seconds."""
+    """A column that is not text as floats, with NaN for blanks. Times and durations come in seconds.
+
+    The array may share the column's memory, and is then read-only.
+    """
     kind = column.type
     if pa.types.is_temporal(kind) and hasattr(kind, "unit"):
         return numbers(column.view(pa.int64() if kind.bit_width == 64 else pa.int32())) / _TICKS_PER_SECOND[kind.unit]
@@ -40,7 +43,10 @@ def numbers(column: pa.Array) -> np.ndarray:
         return numbers(column.cast(pa.float64()))
     if len(column) == 0:
         return np.empty(0)
-    # Unlike the column's own to_numpy, this does not import pandas, which takes longer than reading most logs.
+    if kind in (pa.float32(), pa.float64(), pa.int64()) and not column.null_count:
+        values = np.from_dlpack(column)
+        return values.astype(np.float64) if kind == pa.int64() else values
+    # Unlike the column's own to_numpy, these do not import pandas, which takes longer than reading a log.
     return pa.RecordBatch.from_arrays([column], ["values"]).to_tensor(null_to_nan=True).to_numpy()[:, 0]
 
 

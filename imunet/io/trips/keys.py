@@ -27,6 +27,7 @@ _KINDS = {
     "driver": f"driver{_ID}?|user{_ID}",
 }
 _CALENDAR = re.compile(r".*(date|day)|year|month|week|hour|minute|dt|ds|yyyy|mm|dd|hh")
+_NEARBY = 1000  # whole numbers within this range serve as their own codes, which spares hashing them
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
@@ -74,17 +75,29 @@ def group_rows(columns: Sequence[pa.Array]) -> tuple[np.ndarray, list[Key]]:
     places = np.zeros(len(columns[0]), np.intp)
     keys: list[Key] = [()]
     for column in columns:
-        coded = column.dictionary_encode()
+        indices, cells = _coded(column)
         numbers: dict[Value, int] = {}
-        cells = [*coded.dictionary.to_pylist(), None]
         renumbered = np.array([numbers.setdefault(_value(cell), len(numbers)) for cell in cells])
-        indices = coded.indices.cast(pa.int32()).fill_null(len(cells) - 1) if coded.null_count else coded.indices
         places *= len(numbers)
-        places += renumbered.take(indices.to_numpy())
+        places += indices if len(numbers) == len(cells) else renumbered.take(indices)
         keys_so_far, values = keys, list(numbers)
         used, places = _ranks(places, len(keys) * len(values))
         keys = [(*keys_so_far[pair // len(values)], values[pair % len(values)]) for pair in used.tolist()]
     return places, keys
+
+
+def _coded(column: pa.Array) -> tuple[np.ndarray, list[Any]]:
+    """Each row's place (N,) in a list of cells, and that list."""
+    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+        values = column.to_numpy()
+        least, most = int(values.min()), int(values.max())
+        if most - least < _NEARBY:
+            return values.astype(np.int64, copy=False) - least, list(range(least, most + 1))
+    coded = column.dictionary_encode()
+    cells = coded.dictionary.to_pylist()
+    if not coded.null_count:
+        return coded.indices.to_numpy().astype(np.intp), cells
+    return coded.indices.cast(pa.int64()).fill_null(len(cells)).to_numpy(), [*cells, None]
 
 
 def _ranks(numbers: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,13 @@
 """A table to its trips, in two passes. The first counts each trip's rows, so the second knows when one is whole."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from imunet.errors import InputError
@@ -130,14 +131,15 @@ def _parts(census: Census, gps: str | None, holding: Holding) -> Iterator[Trip]:
         del missing[key]
         yield trip(key, pa.table({name: pa.nulls(0) for name in numbered}))  # which fails as it is read
     for columns in table.read(census.columns, values, later_notes):
-        batch = pa.table([_decoded(column) for column in columns[len(census.columns) :]], numbered)
-        for key, rows in census.rows_by_key(columns, values):
-            if key in missing:
-                holding.add(key, batch if len(rows) == len(batch) else batch.take(rows))
-                missing[key] -= len(rows)
-                if missing[key] <= 0:
-                    del missing[key]
-                    yield trip(key, holding.take(key))
+        groups = {key: rows for key, rows in census.rows_by_key(columns, values) if key in missing}
+        # Column by column, so that each is read from memory once.
+        pieces = [_cut(_decoded(column), groups.values()) for column in columns[len(census.columns) :]]
+        for key, *piece in zip(groups, *pieces, strict=True):
+            holding.add(key, pa.table(piece, numbered))
+            missing[key] -= len(groups[key])
+            if missing[key] <= 0:
+                del missing[key]
+                yield trip(key, holding.take(key))
     for key, count in missing.items():  # some of their lines proved damaged
         if count < counts[key]:
             yield trip(key, holding.take(key))
@@ -163,6 +165,10 @@ def _value_columns(table: LongTable, keys: list[int], options: ReadOptions) -> t
     if not others:
         raise InputError("--by names every column")
     return others if named or not known else known, replace(options, columns=named)
+
+
+def _cut(column: pa.Array, groups: Iterable[np.ndarray]) -> list[pa.Array]:
+    return [column if len(rows) == len(column) else column.take(rows) for rows in groups]
 
 
 def _decoded(column: pa.Array) -> pa.Array:
