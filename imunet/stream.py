@@ -3,21 +3,33 @@
 import math
 import os
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imunet.errors import InputError
 from imunet.io.recording import MAX_STEP_SECONDS
-from imunet.models.base import Event, Finder
+from imunet.models.base import Alert, Event, Finder, State
 from imunet.models.feed import Clock, bounded_slices, sample_rows
-from imunet.models.stepwise import Joiner, StepFinder, Update, in_log_time, tail_seconds
+from imunet.models.joining import Joiner, StateJoiner
+from imunet.models.joining.rows import read_alerts, read_events
+from imunet.models.stepwise import StepFinder, in_log_time, joined_rows, tail_seconds
 from imunet.nn.frontend.framing import TICKS_PER_SECOND
+from imunet.nn.memory import Memory
 from imunet.recognition import load_model
 from imunet.vocabulary import UNKNOWN, aggressive_limits, check_mount
 
 MAX_LATE_SECONDS, MAX_PAUSE_SECONDS = 1, 7 * 24 * 3600
 MAX_GAPS_IN_A_ROW = 50
+
+
+class Update(NamedTuple):
+    """What has ended or begun since the last update. Times are seconds from the stream's first sample."""
+
+    states: list[State]
+    events: list[Event]
+    alerts: list[Alert]
 
 
 class Stream:
@@ -46,7 +58,10 @@ class Stream:
         self.mount_known = False
         self.speed = self.speed_sd = math.nan
         self._push = finder.open(check_mount(mount))
-        self._joiner = Joiner(self.layout, aggressive_limits(aggressive, finder.aggressive))
+        limits = aggressive_limits(aggressive, finder.aggressive)
+        self._joiner = Joiner(self.layout, limits) if self.layout.tracks else None
+        self._states, self._memory, self._steps = StateJoiner(self.layout.states), Memory(), 0
+        self._open: list[Event] = []
         self._clock = Clock()
         self._origin: float | None = None
         self._last_sample = np.zeros((1, 7), np.float32)
@@ -56,17 +71,17 @@ class Stream:
     @property
     def state(self) -> str:
         """The latest motion state."""
-        return next((state.label for state in self._joiner.states.current()), UNKNOWN)
+        return next((state.label for state in self._states.current()), UNKNOWN)
 
     @property
     def reason(self) -> str:
         """Why `state` is `unknown`, if it is: `gap`, `handled`, `no_vehicle` or `sensor`."""
-        return next((state.reason for state in self._joiner.states.current()), "")
+        return next((state.reason for state in self._states.current()), "")
 
     @property
     def open_events(self) -> list[Event]:
         """Events in progress. Their kind and severity may still change, and one that comes to nothing is dropped."""
-        return in_log_time([event for track in self._joiner.tracks.values() for event in track.current()], self._clock)
+        return in_log_time(self._open, self._clock)
 
     def push(self, time: ArrayLike, accel: ArrayLike, gyro: ArrayLike, speed: ArrayLike | None = None) -> Update:
         """Take one sample or many.
@@ -125,7 +140,16 @@ class Stream:
                 continue
             if "mount_known" in outputs:
                 self.mount_known = bool(outputs["mount_known"][-1] > 0.5)
-            states, events, alerts = self._joiner.add(outputs)
+            states, events, alerts = Update([], [], [])
+            if self.layout.states:
+                states = self._states.add_outputs(outputs, max(self.layout.state_delay - self._steps, 0))
+            if self._joiner:
+                found, labels = joined_rows(self._joiner, outputs, self._memory), self._joiner.labels
+                events, self._open = (
+                    read_events(found[name], labels, self._steps) for name in ("events", "open_events")
+                )
+                alerts = read_alerts(found["alerts"], labels, self._steps) if "alerts" in found else []
+            self._steps += len(next(iter(outputs.values())))
             judged = outputs["state_valid" if "state_valid" in outputs else "event_valid"][-1] > 0.5
             self.speed, self.speed_sd = (
                 float(outputs[name][-1]) if judged and name in outputs else math.nan for name in ("speed", "speed_sd")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from imunet.export import CONTRACT_VERSION
 from imunet.export.graph import to_onnx
-from imunet.models.joining import (
+from imunet.models.joining.rules import (
     LEAD_IN_STEPS,
     MIN_EVENT_STEPS,
     MIN_PUSH_G,

@@ -81,6 +81,7 @@ class Layout:
     state_delay: int = 0
     event_delay: int = 0
     push_delay: int = 0
+    least_steps: dict[str, int] = field(default_factory=dict)  # by event class, where not `MIN_EVENT_STEPS`
 
 
 class Finder(ABC):

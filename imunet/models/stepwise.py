@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 
 from imunet.io.recording import MAX_STEP_SECONDS, Recording
 from imunet.io.results.result import Motion
-from imunet.models.base import Alert, Event, Finder, Findings, Layout, Model, Outputs, Push, State
+from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, Push, State
 from imunet.models.feed import Chunks, Clock, finished_frames, log_chunks, log_frames, mount_tensor
-from imunet.models.joining import INVALID, U_TURN_MARGIN_STEPS, Alerter, EventJoiner, StateJoiner, Steps
+from imunet.models.joining import U_TURN_MARGIN_STEPS, Joiner, StateJoiner
+from imunet.models.joining.rows import read_events
 from imunet.nn.frontend import Aligned, FrontEnd
 from imunet.nn.frontend.framing import (
     CHANNELS,
@@ -40,58 +41,13 @@ def _delay(name: str, layout: Layout) -> int:
     return 0 if name.startswith("mount_") else layout.push_delay if name == "push" else layout.event_delay
 
 
-class Update(NamedTuple):
-    """What has ended or begun since the last update. Times are seconds from the stream's first sample."""
-
-    states: list[State]
-    events: list[Event]
-    alerts: list[Alert]
-
-
-class Joiner:
-    """Takes a model's outputs chunk by chunk, and gives what has ended, in model time."""
-
-    def __init__(self, layout: Layout, limits: Mapping[str, float]) -> None:
-        self.layout = layout
-        self.states = StateJoiner(layout.states)
-        self.tracks = {track: EventJoiner(classes, limits) for track, classes in layout.tracks.items()}
-        self._alerter = Alerter([label for classes in layout.tracks.values() for label in classes], limits)
-        self._rows = 0
-
-    def add(self, outputs: Outputs) -> Update:
-        alerts = self._alerter.add(outputs["push"], self._rows - self.layout.push_delay) if "push" in outputs else []
-        # The first rows describe time before the stream began.
-        due = {name: rows[max(_delay(name, self.layout) - self._rows, 0) :] for name, rows in outputs.items()}
-        self._rows += len(next(iter(outputs.values())))
-        states = []
-        if self.layout.states:
-            invalid = INVALID - np.rint(due.get("state_reason", 0)).astype(int)
-            states = self.states.add(
-                np.where(due["state_valid"] > 0.5, _path(due, "state"), invalid), due["state_probs"]
-            )
-        events = [
-            event
-            for index, (track, joiner) in enumerate(self.tracks.items())
-            for event in joiner.add(_track_steps(due, track, index))
-        ]
-        return Update(states, sorted(events), alerts)
-
-
-def _path(outputs: Outputs, track: str) -> np.ndarray:
-    return outputs[f"{track}_path"] if f"{track}_path" in outputs else outputs[f"{track}_probs"].argmax(1)
-
-
-def _track_steps(outputs: Outputs, track: str, index: int) -> Steps:
-    forward, _, yaw_rate = outputs["motion"].T
-    return Steps(
-        path=np.where(outputs["event_valid"] > 0.5, _path(outputs, track), INVALID),
-        probs=outputs[f"{track}_probs"],
-        finishing=np.maximum(outputs["finishing"][:, index], f"{track}_path" in outputs),  # a decoded path is legal
-        intensity=outputs["intensity"][:, index],
-        forward=forward,
-        yaw_rate=yaw_rate,
-        speed=outputs.get("event_speed", np.zeros_like(forward)),  # a released export has none
-    )
+def joined_rows(joiner: Joiner, outputs: Outputs, memory: Memory) -> Outputs:
+    """`joiner`, for arrays of at least one step."""
+    tensors = {
+        name: torch.as_tensor(rows, dtype=torch.float32) for name, rows in outputs.items() if name in joiner.inputs
+    }
+    with torch.inference_mode():
+        return {name: rows.numpy() for name, rows in joiner(tensors, memory).items()}
 
 
 def in_log_time(spans: list[Span], clock: Clock) -> list[Span]:
@@ -161,12 +117,15 @@ class StepFinder(Finder):
     def find(self, recording: Recording, mount: str, causal: bool, limits: Mapping[str, float]) -> Findings:
         layout, clock = self.layout(causal), Clock()
         outputs = self.run(log_chunks(recording, clock, tail_seconds(layout)), mount, causal)
-        joiner = Joiner(layout, limits)
-        states, events, _ = joiner.add(outputs)
-        findings = Findings(
-            cover(in_log_time(states + joiner.states.current(), clock), recording.time) if layout.states else None,
-            within_data(in_log_time(events, clock), recording.time) if layout.tracks else None,
-        )
+        findings = Findings(None, None)
+        if layout.states:
+            states = StateJoiner(layout.states)
+            spans = states.add_outputs(outputs, layout.state_delay) + states.current()
+            findings.states = cover(in_log_time(spans, clock), recording.time)
+        if layout.tracks:
+            joiner, without_alerts = Joiner(layout, limits), {name: outputs[name] for name in outputs.keys() - {"push"}}
+            events = read_events(joined_rows(joiner, without_alerts, Memory())["events"], joiner.labels)
+            findings.events = within_data(in_log_time(events, clock), recording.time)
         if "mount_matrix" in outputs:
             steps = int(clock.model_ticks / TICKS_PER_SECOND / STEP_SECONDS) + 1
             on_time = {name: rows[_delay(name, layout) :][:steps] for name, rows in outputs.items()}

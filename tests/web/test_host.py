@@ -81,7 +81,7 @@ def test_joining_matches_python(run_host, python_events, assert_same_events, see
     expected = python_events(model, np.pad(time[:, None], ((0, 0), (0, 7))), aggressive=aggressive)
     assert {event["severity"] for event in expected} == {"normal", "aggressive", ""}
     assert "u_turn" in {event["label"] for event in expected}
-    assert_same_events(found["events"], expected, tolerance=1e-6)
+    assert_same_events(found["events"], expected, tolerance=1e-5)
     states = np.array(LAYOUT.states)[model.outputs["state_probs"].argmax(1)]
     states = np.where(model.outputs["state_valid"], states, "unknown")[LAYOUT.state_delay : len(found["states"])]
     assert found["states"] == ["unknown"] * LAYOUT.state_delay + states.tolist()
