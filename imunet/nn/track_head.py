@@ -141,5 +141,6 @@ class TrackHead(nn.Module):
             return classes.argmax(-1)
         same_class = self.membership @ self.membership.T
         steps = self.hmm.allowed * (SWITCH_ODDS + (1 - SWITCH_ODDS) * same_class)
-        path = viterbi((classes + 1e-12).log() @ self.membership.T, steps, torch.ones_like(steps[0])).path
+        scores = classes.clamp(min=1e-12).log()  # the exporter would drop so small a sum
+        path = viterbi(scores @ self.membership.T, steps, torch.ones_like(steps[0])).path
         return self.membership.argmax(1)[path]
