@@ -23,7 +23,7 @@ class Recording:
     speed: np.ndarray | None = None  # (N,) float32, m/s, NaN where there is no reading
     positions: np.ndarray | None = None  # (P, 3) float64: time in s, latitude and longitude in degrees
     has_gravity: bool = True
-    mount: str | None = None  # "earth" where the log itself shows it
+    mount: str | None = None  # letters or "earth", where the log itself gives it
     source: dict[str, Any] = field(default_factory=dict)  # plain data on what was read: format, columns, units
     notes: list[str] = field(default_factory=list)  # each thing assumed or repaired, as a sentence
     start: datetime | None = None  # the clock at time 0, with its zone if the log gives one; None without a calendar

@@ -237,6 +237,16 @@ def test_damaged_text_never_crashes(make_drive, save):
         assert np.isfinite(recording.accel).all()
 
 
+@pytest.mark.parametrize(
+    ("cells", "mount"), [(["FLU"], "flu"), (["flu", ""], "flu"), (["dashboard"], None), (["flu", "rfu"], None)]
+)
+def test_a_mount_column_declares_the_mount(drive, save, cells, mount):
+    column = np.resize(cells, len(drive.time))
+    recording = read_log(save(drive.text("time,ax,ay,az,gx,gy,gz,Mount", drive.time, drive.accel, drive.gyro, column)))
+    drive.check(recording)
+    assert recording.mount == mount
+
+
 def test_threads_read_at_once(make_drive, save):
     drives = [make_drive(seed=seed) for seed in range(6)]
     paths = [save(drive.text(), f"{index}.csv") for index, drive in enumerate(drives)]

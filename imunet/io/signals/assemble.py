@@ -1,5 +1,6 @@
 """A log's sheets to a Recording: read the readings, bring them to SI units, and put them on one clock."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from imunet.io.signals.merge import join, resample, update_rate
 from imunet.io.signals.physics import Scale
 from imunet.io.signals.readings import Readings, SheetReader
 from imunet.io.tables.layouts import LogSheets
+from imunet.io.tables.sheet import Sheet
 from imunet.io.units import letters, unit_size
-from imunet.vocabulary import GRAVITY, MAX_STEP_SECONDS
+from imunet.vocabulary import GRAVITY, MAX_STEP_SECONDS, check_mount
 
 _TITLES = {
     "accel": "Acceleration",
@@ -46,6 +48,15 @@ def _with_opening_gap(recording: Recording) -> Recording:
         if (values := getattr(recording, field)) is not None:
             setattr(recording, field, np.concatenate([values[:1], values]))
     return recording
+
+
+def _declared_mount(sheet: Sheet) -> str | None:
+    """What a `mount` column says. One that names a place, or several mounts, says nothing."""
+    columns = (index for index, name in enumerate(sheet.header) if letters(name) == "mount")
+    with suppress(InputError, ValueError):
+        (mount,) = {check_mount(cell) for index in columns for cell in sheet.cells(index) if cell}
+        return None if mount == "auto" else mount
+    return None
 
 
 class _Assembly:
@@ -112,7 +123,7 @@ class _Assembly:
             speed,
             positions,
             has_gravity,
-            "earth" if is_earth else None,
+            _declared_mount(accel.channel.sheet) or ("earth" if is_earth else None),
             {
                 "format": self._format(),
                 "time": self.reader.time_source,
