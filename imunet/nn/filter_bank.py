@@ -1,16 +1,19 @@
 """Features for each step: compressed samples of its signals over a window, finest near the step itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from imunet.nn.memory import Memory
+from imunet.nn.signals import Signals
+from imunet.ops.filter_bank import project_features
+from imunet.ops.reference import filter_bank as reference
 from imunet.vocabulary import STEP_SECONDS
 
-GROUP = 8  # kernels for each convolution group; a vector register's worth
-BLOCK = 16  # steps
+GROUP = 8  # kernels for each convolution group
+NEGLIGIBLE = 1e-8  # of a kernel's largest weight; smaller ones are lost in rounding, and zeros can be skipped
 SHORTEST_SHIFT = 18  # steps
 HALF_SATURATION = 3  # times a signal's scale
 
@@ -24,14 +27,6 @@ class Taps(NamedTuple):
     scale: float  # values are about linear up to this size, and compressed above
     groups: int = 1  # of eight samples
     form: Form = "value"
-
-
-def pick(signals: Tensor, rows: Mapping[str, int], names: Iterable[str]) -> Tensor:
-    """The named rows of `signals` (batch, channels, time)."""
-    wanted = [rows[name] for name in names]
-    if not signals.is_cpu:  # copying an index to the device would wait for it
-        return torch.stack([signals[:, row] for row in wanted], 1)
-    return signals.index_select(1, torch.tensor(wanted, device=signals.device))
 
 
 def _shift_kernels(offsets: Tensor, centre: Tensor, steps: Tensor) -> Tensor:
@@ -67,11 +62,28 @@ def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
     return bumps.float() / taps.scale
 
 
+class Features(NamedTuple):
+    """A chunk's features before they are worked out, since projecting them at once is much the faster way."""
+
+    history: Tensor
+    context: Tensor
+    rows: Tensor
+    kernels: Tensor
+    wanted: list[bool]  # as `ops.filter_bank` describes all five
+
+    def values(self) -> Tensor:
+        """(batch, time, features)."""
+        return reference.features(self.history, self.context, self.rows, self.kernels)
+
+    def projected(self, weight: Tensor, bias: Tensor, signs: Tensor) -> Tensor:
+        """(batch × time × sides, width): a linear layer's output for the features times each row of `signs`."""
+        return project_features(self.history, self.context, weight, bias, self.rows, self.kernels, signs, self.wanted)
+
+
 class FilterBank(nn.Module):
     """Fixed filters followed by `softsign`, which is like `asinh` and much faster. Runs `ahead` steps late."""
 
     kernels: Tensor
-    banded: Tensor
     rows: Tensor
 
     def __init__(self, taps: Sequence[Taps], past: int, ahead: int) -> None:
@@ -79,20 +91,15 @@ class FilterBank(nn.Module):
         self.signals = list(dict.fromkeys(tap.signal for tap in taps))
         self.feature_signals = [tap.signal for tap in taps for _ in range(GROUP * tap.groups)]
         kernels = torch.cat([_kernels(tap, past, ahead) for tap in taps]) / HALF_SATURATION
+        kernels = kernels.where(kernels.abs() > NEGLIGIBLE * kernels.abs().amax(1, keepdim=True), 0)
         rows = torch.tensor([self.signals.index(name) for name in self.feature_signals[::GROUP]])
-        shifted = [nn.functional.pad(kernels, (shift, BLOCK - 1 - shift)) for shift in range(BLOCK)]
-        banded = torch.stack(shifted).unflatten(1, (-1, GROUP)).permute(1, 3, 0, 2).flatten(2)
         self.register_buffer("kernels", kernels[:, None], persistent=False)
-        self.register_buffer("banded", banded, persistent=False)
         self.register_buffer("rows", rows, persistent=False)
 
-    def forward(self, x: Tensor, memory: Memory) -> Tensor:
-        """(batch, len(self.signals), time) to (batch, time, features)."""
-        history = memory.extend("history", x, self.kernels.shape[-1] - 1, dim=2).index_select(1, self.rows)
-        if torch.compiler.is_exporting():
-            return nn.functional.softsign(nn.functional.conv1d(history, self.kernels, groups=len(self.rows))).mT
-        # The same convolution as one matrix product for each block of steps, which torch does at twice the speed.
-        (batch, _, steps), (groups, span, _) = x.shape, self.banded.shape
-        blocks = nn.functional.pad(history, (0, -steps % BLOCK)).transpose(0, 1).unfold(2, span, BLOCK)
-        features = nn.functional.softsign(blocks.flatten(1, 2) @ self.banded).view(groups, batch, -1, GROUP)
-        return features[:, :, :steps].permute(1, 2, 0, 3).flatten(2)
+    def forward(self, signals: Signals, context: Sequence[str], memory: Memory) -> Features:
+        """One feature for each kernel, and then the `context` signals as they are."""
+        span, earlier = self.kernels.shape[-1], memory.stored("history")
+        history = memory.extend("history", signals.pick(self.signals), span - 1, dim=2)
+        carried = earlier is not None and earlier.requires_grad
+        wanted = [carried or signals.needs_gradient(name) for name in (*self.signals, *context)]
+        return Features(history, signals.pick(context), self.rows, self.kernels.view(-1, GROUP, span), wanted)

@@ -15,8 +15,11 @@ class Memory:
         """The part of this memory that belongs to one submodule."""
         return Memory(self.tensors, f"{self._prefix}{name}.")
 
+    def stored(self, name: str) -> Tensor | None:
+        return self.tensors.get(self._prefix + name)
+
     def recall(self, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        stored = self.tensors.get(self._prefix + name)
+        stored = self.stored(name)
         return like.new_zeros(shape) if stored is None else stored
 
     def store(self, name: str, value: Tensor) -> None:

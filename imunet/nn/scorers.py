@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 from imunet.errors import InputError
 from imunet.nn.discriminant import discriminant_directions, relevance
+from imunet.nn.filter_bank import Features
 from imunet.nn.svm.module import KernelSVM
+from imunet.ops.rbf import rbf_sum
+from imunet.ops.reference.rbf import rbf_matrix
 from imunet.registry import register
 
 FIT_STEPS, FEW_FIT_STEPS, FIT_BATCH_SIZE, FIT_RATE = 400, 100, 256, 3e-3
@@ -43,9 +46,9 @@ class Scorer(nn.Module, ABC):
                 optimizer.step()
                 optimizer.zero_grad()
 
-    def both_sides(self, features: Tensor, signs: Tensor) -> Tensor:
-        """(..., 2, phases): the logits of `features`, and of `features * signs`."""
-        return self(torch.stack([features, features * signs], -2))
+    def sides(self, features: Features, signs: Tensor) -> Tensor:
+        """(batch × time × sides, phases): the logits of the features times each row of `signs` (sides, features)."""
+        return self((features.values()[:, :, None] * signs).flatten(0, 2))
 
 
 @register("svm")
@@ -84,11 +87,19 @@ class SvmScorer(Scorer):
     def forward(self, features: Tensor) -> Tensor:
         return self.svm(self.projection(features))
 
-    def both_sides(self, features: Tensor, signs: Tensor) -> Tensor:
-        """Mirroring the projection spares a copy of the features."""
-        weight, bias = self.projection.weight, self.projection.bias
-        both = nn.functional.linear(features, torch.cat([weight, weight * signs]), torch.cat([bias, bias]))
-        return self.svm(both.unflatten(-1, (2, -1)))
+    def sides(self, features: Features, signs: Tensor) -> Tensor:
+        if type(self).forward is not SvmScorer.forward:
+            return super().sides(features, signs)
+        weight, bias, svm = self.projection.weight, self.projection.bias, self.svm
+        if svm.kernel.name != "rbf" or weight.dtype.itemsize < 4:
+            return svm(features.projected(weight, bias, signs))
+        # The SVM would centre and scale every row. Here the projection does.
+        centre, scale = svm.vectors.detach().mean(0), (svm.log_gamma / 2).exp()
+        rows = features.projected(weight * scale, (bias - centre) * scale, signs).to(weight.dtype)
+        vectors = (svm.vectors - centre) * scale
+        if torch.compiler.is_exporting():
+            return torch.addmm(svm.bias, rbf_matrix(rows, vectors), svm.weights)
+        return rbf_sum(rows, vectors, svm.weights) + svm.bias
 
     @torch.no_grad()
     def rescale(self, factor: float, shift: Tensor | float = 0.0) -> None:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from imunet.functional import viterbi
+from imunet.functional import hmm_filter, viterbi
 from imunet.nn.filter_bank import FilterBank, Taps
 from imunet.nn.hmm import HMM
 from imunet.nn.memory import Memory
 from imunet.nn.scorers import Scorer, SvmScorer
 from imunet.nn.signals import Signals
 
-CHUNK_STEPS = 4096  # keeps the features of a long log in cache, and their memory bounded
 SWITCH_ODDS = 0.3  # how readily the decoded path leaves a class
 
 
@@ -48,6 +47,8 @@ class TrackHead(nn.Module):
     phase_ranges: Tensor
     signs: Tensor
     twins: Tensor
+    side_signs: Tensor
+    side_mean: Tensor
 
     def __init__(
         self,
@@ -77,22 +78,25 @@ class TrackHead(nn.Module):
         self.scorer = scorer(len(names), len(owner))
         self.hmm = HMM(len(owner), allowed=allowed).requires_grad_(use_hmm)
         odd, twin_classes = mirror or ((), range(len(phases)))
+        signs = torch.tensor([-1.0 if name in odd else 1.0 for name in names])
+        twins = torch.tensor([first_phases[twin] for twin in twin_classes])[owner] + position
         buffers = {
             "membership": (owner[:, None] == torch.arange(len(phases))).float(),
             "progress": torch.stack([(owner > 0) & ((position > 0) | last | (not use_hmm)), owner > 0], 1).float(),
             "phase_ranges": torch.tensor(
                 [(first, first + count - 1) for first, count in zip(first_phases, phases, strict=True)]
             ),
-            "signs": torch.tensor([-1.0 if name in odd else 1.0 for name in names]),
-            "twins": torch.tensor([first_phases[twin] for twin in twin_classes])[owner] + position,
+            "signs": signs,
+            "twins": twins,
+            "side_signs": torch.stack([torch.ones_like(signs), signs][: 1 + self.mirrored]),
+            "side_mean": torch.cat([torch.eye(len(twins)), torch.eye(len(twins))[twins]]) / 2,
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
 
     def features(self, signals: Signals, memory: Memory) -> Tensor:
         """(batch, time, features)."""
-        sampled = self.bank(signals.pick(self.bank.signals), memory)
-        return torch.cat([sampled, signals.pick(self.context).mT], 2) if self.context else sampled
+        return self.bank(signals, self.context, memory).values()
 
     def phase_of(self, classes: Tensor, positions: Tensor, through: Tensor | None = None) -> Tensor:
         """The phase at each position in a run of a class: 0 in its entry, 1 in its core and 2 in its exit.
@@ -105,30 +109,30 @@ class TrackHead(nn.Module):
         phases = torch.where(positions == 0, first, torch.where(positions == 1, core.minimum(last), last))
         return torch.where(classes < 0, classes, phases)
 
-    def score(self, features: Tensor) -> Tensor:
-        """(..., features) to (..., phases). A mirrored head takes the mean of what it sees and of its mirror image."""
-        if not self.mirrored:
-            return self.scorer(features)
-        swap = torch.eye(len(self.twins), dtype=self.signs.dtype, device=self.signs.device)
-        return self.scorer.both_sides(features, self.signs).flatten(-2) @ (torch.cat([swap, swap[self.twins]]) / 2)
+    def logits(self, signals: Signals, memory: Memory) -> Tensor:
+        """(batch, time, phases). A mirrored head takes the mean of what it sees and of its mirror image."""
+        features = self.bank(signals, self.context, memory)
+        sides = self.scorer.sides(features, self.side_signs)
+        logits = sides.reshape(features.history.shape[0], -1, len(self.side_signs) * self.hmm.num_states)
+        return logits @ self.side_mean if self.mirrored else logits
 
     def forward(self, signals: Signals, memory: Memory) -> Scores:
-        if torch.compiler.is_exporting():
-            logits = self.score(self.features(signals, memory))
-        else:
-            logits = torch.cat([self.score(self.features(chunk, memory)) for chunk in signals.split(CHUNK_STEPS)], 1)
+        logits = signals.in_chunks(lambda chunk: self.logits(chunk, memory), 1)
         if not self.use_hmm:
             phases = logits.softmax(-1)
         elif self.causal:
-            # Zeros, as at the start of a stream, give the HMM's own initial distribution.
-            previous = memory.recall("phases", (logits.shape[0], self.hmm.num_states), logits)
-            start = self.hmm.initial * (previous.sum(1, keepdim=True) == 0)
-            initial = torch.addmm(start, previous, self.hmm.transition)
-            phases = self.hmm.filter(logits, initial=initial).probs
-            memory.store("phases", phases[:, -1])
+            phases = self._filter(logits, memory)
         else:
             phases = self.hmm.smooth(logits).probs
         return Scores(logits, phases, phases @ self.membership)
+
+    def _filter(self, logits: Tensor, memory: Memory) -> Tensor:
+        transition, initial = self.hmm.transition, self.hmm.initial
+        if (previous := memory.stored("phases")) is not None:  # an exported stream starts with zeros there
+            initial = torch.where(previous.sum(1, keepdim=True) == 0, initial, previous @ transition)
+        phases = hmm_filter(logits, transition, initial).probs
+        memory.store("phases", phases[:, -1])
+        return phases
 
     def finishing(self, phases: Tensor) -> Tensor:
         """(batch, time, 1): the chance that an event, if there is one, is past its first phase. Class 0 is none."""

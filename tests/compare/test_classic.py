@@ -55,11 +55,11 @@ def test_rows_follow_the_seed_and_the_phases_frequency():
 
 def test_without_an_hmm_the_scores_have_the_true_prior():
     fit_head(plain := head(use_hmm=False), batches(), rows=3000)
-    torch.testing.assert_close(plain.score(torch.zeros(1)).softmax(0), STEPS / STEPS.sum())
+    torch.testing.assert_close(plain.scorer(torch.zeros(1)).softmax(0), STEPS / STEPS.sum())
 
 
 def test_a_slight_likeness_to_a_rare_class_does_not_add_up_to_it():
     fit_head(fitted := head(), batches())
-    scores = fitted.score(torch.zeros(1, 200, 1)).clone()
+    scores = fitted.scorer(torch.zeros(1, 200, 1)).clone()
     scores[0, 75:125, 2] += 0.4 * math.log(3)  # three times as likely, for ten seconds
     assert fitted.hmm.smooth(scores).probs[0, 100].argmax() == 0

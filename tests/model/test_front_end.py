@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from imunet.io import Recording
 from imunet.models.feed import Clock, log_chunks
-from imunet.nn.filter_bank import FilterBank, Taps
 from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import Framer
 from imunet.nn.memory import Memory
@@ -45,15 +44,6 @@ def test_the_clock_shortens_long_gaps_and_gives_the_time_back():
     assert steps.tolist() == [0, 1, 60, 1, 60, 0.5]
     np.testing.assert_allclose(clock.log_time(steps.cumsum(dtype=float)), time)
     np.testing.assert_allclose(clock.model_time(time), steps.cumsum())
-
-
-def test_the_filter_bank_is_a_convolution_in_any_chunks():
-    bank = FilterBank([Taps("a", 1, 2), Taps("b", 2, 1, "integral"), Taps("a", 1, 1, "detrended")], 20, 5)
-    x, memory = torch.randn(2, 2, 70, generator=torch.Generator().manual_seed(0)), Memory()
-    found = torch.cat([bank(part, memory) for part in x.split([1, 37, 32], 2)], 1)
-    for feature, (kernel, name) in enumerate(zip(bank.kernels[:, 0], bank.feature_signals, strict=True)):
-        sums = np.convolve(x[1, "ab".index(name)], kernel.flip(0))[:70]
-        np.testing.assert_allclose(found[1, :, feature], sums / (1 + np.abs(sums)), atol=1e-5)
 
 
 def align(model, log, mount="auto", mode="offline"):

@@ -47,9 +47,6 @@ def uneven():
             span = bank.kernels.shape[-1]
             centre = span - 1 - chain.head(track).ahead
             bank.kernels.zero_()[..., centre] = 1
-            blocks = bank.banded.zero_().unflatten(2, (-1, 8))
-            for step in range(blocks.shape[2]):
-                blocks[:, centre + step, step] = 1
     return model.eval()
 
 

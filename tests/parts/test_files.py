@@ -48,7 +48,7 @@ def other_kernels(model):
 
 
 def other_window(model):
-    model.offline.head("own").bank.banded.mul_(2)
+    model.offline.head("own").bank.kernels.mul_(2)
 
 
 @pytest.mark.parametrize(

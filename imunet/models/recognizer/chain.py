@@ -73,13 +73,12 @@ class Chain(nn.Module):
 
     def sensed(self, aligned: Tensor) -> Signals:
         """What the first head reads, from `aligned` signals (batch, time, len(SIGNALS))."""
-        signals = Signals(aligned.mT, SIGNALS)
-        return signals.with_rows(["yaw_size"], signals["yaw"][:, None].abs())
+        signals = Signals(aligned.mT.contiguous(), SIGNALS)
+        return signals.with_rows(["yaw_size"], signals.pick(["yaw"]).abs())
 
     def with_still(self, sensed: Signals, still: Tensor, memory: Memory) -> Signals:
         """What the motion filter reads: also the chance of standing `still` (batch, time), which runs late."""
-        late = Signals(memory.delay("sensed", sensed.rows, self.reach.still, dim=2), sensed.names)
-        return late.with_rows(["still"], still[:, None])
+        return sensed.delayed(self.reach.still, memory / "sensed").with_rows(["still"], still[:, None])
 
     def filtered(self, sensed: Signals, still: Tensor, memory: Memory) -> Signals:
         """What the other heads read: also that chance and the motion filter's estimates."""

@@ -12,7 +12,6 @@ from imunet.nn.motion.kalman import (
     TYPICAL_SPEED,
     KalmanMotion,
     Problem,
-    columns,
     resting_precision,
 )
 from imunet.nn.signals import Signals
@@ -67,8 +66,8 @@ class BasicMotion(KalmanMotion):
             self.register_buffer(name, value, persistent=False)
 
     def problem(self, signals: Signals) -> Problem:
-        left, yaw, known, valid, still, speed, has_speed = columns(
-            signals, "left", "yaw", "known", "valid", "still", "speed", "has_speed"
+        left, yaw, known, valid, still, speed, has_speed = signals.columns(
+            "left", "yaw", "known", "valid", "still", "speed", "has_speed"
         )
         precision = valid * resting_precision(still) + has_speed / SPEED_READING_VARIANCE + 1 / TYPICAL_SPEED_VARIANCE
         speed = (speed / SPEED_READING_VARIANCE + TYPICAL_SPEED / TYPICAL_SPEED_VARIANCE) / precision

@@ -1,5 +1,7 @@
 """The default motion filter, which also finds speed where there are no turns or stops."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -13,8 +15,8 @@ from imunet.nn.motion.kalman import (
     TYPICAL_SPEED,
     KalmanMotion,
     Problem,
-    columns,
     resting_precision,
+    varying,
 )
 from imunet.nn.signals import Signals
 from imunet.registry import register
@@ -28,11 +30,21 @@ GATE_SIZES = {
     "pitch": DEGREE,
     "roll": DEGREE,
 }  # read without their signs
-JUDGEMENTS = ("pitch", "roll", "guess", "guess_weight", "reading_weight", "rest_weight", "lag", "vibration", "speed_sd")
 HIDDEN, MAX_LOG_GATE = 32, 5
 GATE_GAIN = 0.25  # its inputs are many, so that a step of the optimiser would move it too far
 GUESS_VARIANCE, READING_VARIANCE = 2000.0, 2.0  # m²/s², at each step
 TYPICAL_LAG = 0.8  # s, of a log's speed
+JUDGEMENTS = {  # each one's value while the network says 0, and its change for each unit that it says
+    "pitch_trust": (1.5, 1),  # log odds
+    "roll_trust": (0.5, 1),
+    "guess": (TYPICAL_SPEED, TYPICAL_SPEED / 2),  # m/s
+    "guess_weight": (-math.log(GUESS_VARIANCE), 1),  # logarithms of precisions
+    "reading_weight": (-math.log(READING_VARIANCE), 1),
+    "rest_weight": (0, 1),  # and of a factor on one
+    "lag": (TYPICAL_LAG, 1 / 6),  # s
+    "vibration": (0, 1 / 4),  # logarithms of factors
+    "speed_sd": (0, 1 / 3),
+}
 BLINDNESS = {"speed": 4.0, "forward_leak": 3.0, "left_leak": 3.0, "left": 9.0}  # log factors while level axes read zero
 
 
@@ -54,6 +66,8 @@ class CuedMotion(KalmanMotion):
     blindness: Tensor
     sizes: Tensor
     is_reading: Tensor
+    usual: Tensor
+    ranges: Tensor
 
     def __init__(self, causal: bool, enabled: bool = True) -> None:
         super().__init__(causal, enabled)
@@ -96,52 +110,57 @@ class CuedMotion(KalmanMotion):
         per_yaw = self.matrix(self.measurements, left={"speed": 1})
         per_vibration = self.matrix(self.measurements, vibration={"usual_speed": -1})
         drive = {"forward": {"speed": dt}, "pitch": {"forward_leak": -tilt}, "roll": {"left_leak": tilt}}
+        usual, slopes = torch.tensor([*[(0, 1)] * len(noises), *JUDGEMENTS.values()]).T[..., None]
         buffers = {
-            "transition_terms": torch.stack([per_pitch_yaw, per_roll_yaw]).flatten(1),
-            "observation_terms": torch.stack([per_yaw, per_vibration]).flatten(1),
+            "usual": usual.clone(),
+            "ranges": MAX_LOG_GATE * slopes,
+            "transition_terms": torch.stack([per_pitch_yaw, per_roll_yaw], -1),
+            "observation_terms": torch.stack([per_yaw, per_vibration], -1),
             "drive": self.matrix(list(drive), **drive),
             "blindness": torch.tensor([BLINDNESS.get(name, 0.0) for name in noises]),
-            "sizes": torch.tensor(list(GATE_SIZES.values())),
+            "sizes": torch.tensor(list(GATE_SIZES.values()))[:, None],
             "is_reading": torch.tensor([name == "speed_reading" for name in noises]),
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
 
     def problem(self, signals: Signals) -> Problem:
-        forward, left, pitch, roll, yaw = columns(signals, "forward", "left", "pitch", "roll", "yaw")
-        known, valid, still, read, has_speed, vibration = columns(
-            signals, "known", "valid", "still", "speed", "has_speed", "vibration"
+        forward, left, pitch, roll, yaw, known, valid, still, read, has_speed, vibration = signals.columns(
+            "forward", "left", "pitch", "roll", "yaw", "known", "valid", "still", "speed", "has_speed", "vibration"
         )
         log_noises, says = self._judge(signals)
-        pitch_trust, roll_trust = (says["pitch"] + 1.5).sigmoid(), (says["roll"] + 0.5).sigmoid()
+        pitch_trust, roll_trust = says["pitch_trust"].sigmoid(), says["roll_trust"].sigmoid()
 
-        guess = TYPICAL_SPEED * (1 + says["guess"] / 2)
-        guess_weight = says["guess_weight"].exp() / GUESS_VARIANCE
-        reading = read + (TYPICAL_LAG + says["lag"] / 6) * forward
-        reading_weight = has_speed * says["reading_weight"].exp() / READING_VARIANCE
+        guess_weight, reading_weight = says["guess_weight"].exp(), has_speed * says["reading_weight"].exp()
         weight = guess_weight + reading_weight + valid * says["rest_weight"].exp() * resting_precision(still)
-        speed = (guess_weight * guess + reading_weight * reading) / weight
-        shaking = valid * (1 - still) * torch.exp(vibration.clamp(-1, 1) + says["vibration"] / 4)
+        speed = (guess_weight * says["guess"] + reading_weight * (read + says["lag"] * forward)) / weight
+        shaking = valid * (1 - still) * torch.exp(vibration.clamp(-1, 1) + says["vibration"])
 
-        count = len(self.states)
         turning = torch.cat([pitch_trust, roll_trust], -1) * yaw
         scale = (log_noises + (1 - known) * self.blindness).exp()
         return Problem(
             measurements=nn.functional.pad(torch.cat([left, speed], -1), (0, 1)),
-            transition=self.kalman.transition + (turning @ self.transition_terms).unflatten(-1, (-1, count)),
-            observation=self.kalman.observation
-            + (torch.cat([yaw, shaking], -1) @ self.observation_terms).unflatten(-1, (-1, count)),
+            transition=varying(self.kalman.transition, self.transition_terms, turning),
+            observation=varying(self.kalman.observation, self.observation_terms, torch.cat([yaw, shaking], -1)),
             control=torch.cat([forward, pitch_trust * pitch, roll_trust * roll], -1) @ self.drive,
             noise_scale=torch.where(self.is_reading, scale / weight, scale),
-            speed_sd_scale=(says["speed_sd"] / 3).exp(),
+            speed_sd_scale=says["speed_sd"].exp(),
         )
 
     def _judge(self, signals: Signals) -> tuple[Tensor, dict[str, Tensor]]:
-        """Log factors on the noises, and `JUDGEMENTS`. All start at about 0."""
-        sizes = (signals.pick(GATE_SIZES).mT.abs() / self.sizes + 1).log()
-        inputs = torch.cat([signals.pick(GATE_SIGNALS).mT, sizes], -1)
-        gates = self.gate(torch.cat([inputs, (2 * GATE_GAIN * self.hidden(inputs)).tanh()], -1))
-        log_noises, *judgements = (MAX_LOG_GATE * (gates * (GATE_GAIN / 2)).tanh()).split(
-            [len(self.blindness), *[1] * len(JUDGEMENTS)], -1
-        )
+        """Log factors on the noises, which start at about 0, and `JUDGEMENTS`."""
+        said = signals.in_chunks(self._network, 2).mT
+        log_noises, *judgements = said.split([len(self.blindness), *[1] * len(JUDGEMENTS)], -1)
         return log_noises, dict(zip(JUDGEMENTS, judgements, strict=True))
+
+    def _network(self, signals: Signals) -> Tensor:
+        sizes = (signals.pick(GATE_SIZES).abs() / self.sizes + 1).log()
+        inputs = torch.cat([signals.pick(GATE_SIGNALS), sizes], 1)
+        hidden = _layer(self.hidden, inputs, 2 * GATE_GAIN)
+        return self.usual + self.ranges * _layer(self.gate, torch.cat([inputs, hidden], 1), GATE_GAIN / 2)
+
+
+def _layer(linear: nn.Linear, rows: Tensor, gain: float) -> Tensor:
+    """`tanh(gain × linear)` of `rows` (batch, channels, time). With time last, each output is contiguous."""
+    weight = (gain * linear.weight).expand(rows.shape[0], -1, -1)
+    return torch.baddbmm(gain * linear.bias[:, None], weight, rows).tanh_()

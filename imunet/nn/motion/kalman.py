@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from imunet.functional import kalman_filter, kalman_smooth
 from imunet.functional.kalman import KalmanResult
@@ -36,9 +36,9 @@ class Problem(NamedTuple):
     speed_sd_scale: Tensor | float = 1.0  # (batch, time, 1): errors last, which the filter's own variance leaves out
 
 
-def columns(signals: Signals, *names: str) -> tuple[Tensor, ...]:
-    """Each of the named signals as (batch, time, 1)."""
-    return signals.pick(names).mT.split(1, -1)
+def varying(fixed: Tensor, terms: Tensor, factors: Tensor) -> Tensor:
+    """(batch, time, rows, N): `fixed` (rows, N) plus `terms` (rows, N, K) times `factors` (batch, time, K)."""
+    return nn.functional.linear(factors, terms.flatten(0, 1), fixed.flatten()).unflatten(-1, fixed.shape)
 
 
 def resting_precision(still: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class KalmanMotion(MotionEstimator):
             self.kalman.measurement_noise.assign(torch.cat([self.kalman.measurement_noise()[:1], measurement[1:]]))
 
     def forward(self, signals: Signals, memory: Memory) -> Tensor:
-        forward, left, yaw, known, valid, read = columns(signals, "forward", "left", "yaw", "known", "valid", "speed")
+        forward, left, yaw, known, valid, read = signals.columns("forward", "left", "yaw", "known", "valid", "speed")
         if not self.enabled:
             return torch.cat([read, forward, left, TYPICAL_SPEED * yaw], -1).mT
         problem, row = self.problem(signals), self.states.index("speed")
@@ -102,20 +102,20 @@ class KalmanMotion(MotionEstimator):
 
     def _estimate(self, problem: Problem, memory: Memory) -> KalmanResult:
         measurements, transition, observation, control, scale, _ = problem
-        batch, count = scale.shape[0], len(self.states)
         variances = scale * torch.cat([self.kalman.process_noise(), self.kalman.measurement_noise()])
-        process, measurement = variances.split([count, len(self.measurements)], -1)
-        process = process[..., None] * torch.eye(count, dtype=scale.dtype, device=scale.device)
+        process, measurement = variances.split([len(self.states), len(self.measurements)], -1)
         model = measurements, transition, observation, process, measurement
-        prior = self.kalman.initial_mean, self.kalman.initial_covariance
+        mean, covariance = self.kalman.initial_mean, self.kalman.initial_covariance
         if not self.causal:
-            return kalman_smooth(*model, *prior, control=control, missing=False)
-        mean = memory.recall("mean", (batch, count, 1), scale)
-        covariance = memory.recall("covariance", (batch, count, count), scale)
-        fresh, first = (covariance[:, :1, :1] == 0).to(scale.dtype), transition[:, 0]
-        mean = (first @ mean + fresh * prior[0][:, None])[..., 0] + control[:, 0]
-        covariance = first @ covariance @ first.mT + process[:, 0] + fresh * prior[1]
-        result = kalman_filter(*model, mean, covariance, control=control, missing=False)
+            return kalman_smooth(*model, mean, covariance, control=control, missing=False)
+        last_mean, last_covariance = memory.stored("mean"), memory.stored("covariance")
+        if last_mean is not None and last_covariance is not None:  # an exported stream starts with zeros there
+            fresh, first = last_covariance[:, :1, :1] == 0, transition[:, 0]
+            mean = torch.where(fresh, mean[:, None], first @ last_mean)[..., 0]
+            covariance = torch.where(fresh, covariance, first @ last_covariance @ first.mT)
+        unit = torch.eye(len(self.states), dtype=scale.dtype, device=scale.device)
+        prior = mean + control[:, 0], covariance + process[:, :1] * unit
+        result = kalman_filter(*model, *prior, control=control, missing=False)
         memory.store("mean", result.means[:, -1, :, None])
         memory.store("covariance", result.covariances[:, -1])
         return result
