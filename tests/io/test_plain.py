@@ -9,11 +9,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 from imunet.errors import InputError
-from imunet.io import ReadOptions, Recording, read_log, require_motion, write_log
+from imunet.io import ReadOptions, Recording, find_logs, read_log, require_motion, write_log
 from imunet.io.tables import text
 
 
@@ -259,10 +260,21 @@ def test_plain_logs_import_nothing_slow(drive, save, tmp_path):
     write_log(tmp_path / "drive.parquet", read_log(save(drive.text())))
     code = """
 import sys
-from imunet.io import find_logs, read_log, require_motion
+from imunet.io import find_logs, find_logs, read_log, require_motion
 for log in find_logs([sys.argv[1]]):
     require_motion(read_log(log), "flu")
 print({"torch", "pandas", "scipy", "numba", "pyarrow.compute", "rosbags"} & set(sys.modules))
 """
     run = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=True)
     assert run.stdout.strip() == "set()"
+
+
+def test_a_feather_file_is_found_and_read_as_its_csv_is(drive, save, tmp_path):
+    path = save(drive.text())
+    (folder := tmp_path / "logs").mkdir()
+    pd.read_csv(path).to_feather(folder / "drive.feather", chunksize=100)
+    (found,) = find_logs([folder])
+    np.testing.assert_allclose(read_log(found).accel, read_log(path).accel, atol=1e-6)
+    found.write_bytes(found.read_bytes()[:-50])
+    with pytest.raises(InputError, match="Feather file is cut short"):
+        read_log(found)

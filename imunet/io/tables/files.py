@@ -26,7 +26,8 @@ HEAD_BYTES = 1 << 16
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 LOG_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".log", ".dat", ".parquet", ".pq", ".zip", ".gpx", ".bag", ".mcap", ".db3"),
+    *(".parquet", ".pq", ".feather", ".arrow"),
+    *(".csv", ".tsv", ".txt", ".log", ".dat", ".zip", ".gpx", ".bag", ".mcap", ".db3"),
     *JSON_SUFFIXES,
     *WORKBOOK_SUFFIXES,
 )

@@ -35,6 +35,8 @@ def file_sheets(file: File, options: ReadOptions) -> list[Sheet]:
         return [text_sheet(rows_file(file.stem, gpx_rows(file)), format="GPX")]
     if file.head.startswith(b"PAR1"):
         return [_parquet_sheet(file)]
+    if file.head.startswith(b"ARROW1"):
+        return [_feather_sheet(file)]
     if is_workbook(file):
         return _readable(workbook_files(file), named, "workbook")
     if is_witmotion(file.head):
@@ -118,6 +120,16 @@ def _parquet_sheet(file: File) -> Sheet:
     except pa.ArrowInvalid:
         raise InputError("the Parquet file is cut short or damaged: the index at its end cannot be read") from None
     return arrow_sheet(file.stem, "Parquet", names, batches)
+
+
+def _feather_sheet(file: File) -> Sheet:
+    on_disk = file.path is not None and file.name.lower().endswith((".feather", ".arrow"))
+    try:
+        reader = pa.ipc.open_file(pa.memory_map(str(file.path)) if on_disk else pa.py_buffer(file.read()))
+    except pa.ArrowInvalid:
+        raise InputError("the Feather file is cut short or damaged: the index at its end cannot be read") from None
+    blocks = range(reader.num_record_batches)
+    return arrow_sheet(file.stem, "Feather", reader.schema.names, lambda: map(reader.get_batch, blocks))
 
 
 def json_files(file: File) -> list[File]:

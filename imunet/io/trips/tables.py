@@ -58,7 +58,7 @@ def open_table(log: Any, options: ReadOptions, cleanup: ExitStack) -> LongTable 
             return None
         file = packed[0]
     sheets = file_sheets(file, options)
-    return _from_sheet(sheets[0], is_text=sheets[0].format != "Parquet") if len(sheets) == 1 else None
+    return _from_sheet(sheets[0], is_text=sheets[0].format not in ("Parquet", "Feather")) if len(sheets) == 1 else None
 
 
 def _from_arrow(table: pa.Table) -> LongTable:

@@ -61,7 +61,10 @@ class FrontEnd(nn.Module):
     def gather(self, chunks: Iterable[Tensor]) -> Gathered:
         """What a whole log's frames show. They come in `chunks`, so that only one is in memory at a time."""
         memory = Memory()
-        evidence, votes, described = zip(*(self._gather(frames, memory) for frames in chunks), strict=True)
+        pieces = [_own_memory(self._gather(frames, memory)) for frames in chunks]
+        if len(pieces) == 1:
+            return pieces[0]
+        evidence, votes, described = zip(*pieces, strict=True)
         return Gathered(Evidence(*_joined(evidence)), Votes(*_joined(votes)), torch.cat(described, TIME))
 
     def align(self, gathered: Gathered, declared: Tensor, causal: bool) -> Aligned:
@@ -85,6 +88,11 @@ class FrontEnd(nn.Module):
         situation = self.situation["causal" if causal else "offline"](gathered.described.mT, memory / "situation")
         trust = judge(gathered.evidence, situation, causal, memory / "trust")
         return align(gathered.evidence, trust, gathered.votes, self.compass, declared, causal, memory)
+
+
+def _own_memory(piece: Gathered) -> Gathered:
+    """Some of the evidence is a view, which would keep a tensor twenty times its size alive."""
+    return piece._replace(evidence=Evidence._make(rows.clone() for rows in piece.evidence))
 
 
 def _joined(parts: Iterable[Iterable[Tensor]]) -> list[Tensor]:
