@@ -32,11 +32,12 @@ def _with_a_step(log_likelihoods: Tensor) -> Tensor:
 def joint_scores(log_likelihoods: Tensor, transition: Tensor, initial: Tensor) -> Tensor:
     """log p(state t, step t | earlier steps), (batch, time, K). NaN after a step that no state explains.
 
-    This is the exported filter, so each operation counts. A fixed batch of one broadcasts without a reshape.
+    This is the exported filter, so each operation counts. A fixed batch of one broadcasts without a reshape. Any
+    other may have a `transition` for each sequence.
     """
     batch, _, states = log_likelihoods.shape
     alone = isinstance(batch, int) and batch == 1
-    into = transition.detach().T.log().contiguous()
+    into = transition.detach().mT.log().contiguous()
 
     def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         joint = carry[0] + inputs[0]
@@ -83,7 +84,7 @@ def hmm_smooth(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, len
 
 def both_ways(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor | None) -> Tensors:
     """`hmm_smooth` in the input's own precision, which exports: the filter, and the same filter run from the end."""
-    steps = log_likelihoods.shape[1]
+    batch, steps, states = log_likelihoods.shape
 
     def mirrored(x: Tensor) -> Tensor:
         if lengths is None:
@@ -93,8 +94,10 @@ def both_ways(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, leng
 
     level = log_likelihoods.amax(2, keepdim=True)  # left in, it would take the digits of the difference below
     scores = log_likelihoods - level
-    earlier = joint_scores(scores, transition, initial)
-    later = mirrored(joint_scores(mirrored(scores), transition.T, torch.ones_like(transition[0])))
+    transition, initial = transition.expand(batch, states, states), initial.expand(batch, states)
+    pairs = (scores, mirrored(scores)), (transition, transition.mT), (initial, torch.ones_like(initial))
+    joint = joint_scores(*(torch.cat(pair) for pair in pairs))  # in one scan, which costs by the step
+    earlier, later = joint[:batch], mirrored(joint[batch:])
     probs = torch.where(scores > -torch.inf, earlier + (later - scores), -torch.inf).softmax(2)
     per_step = earlier.logsumexp(2) + level[..., 0]
     if lengths is not None:
