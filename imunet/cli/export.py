@@ -10,12 +10,15 @@ def run(command: str, argv: list[str]) -> int:
     parser = argparse.ArgumentParser(f"imunet {command}", description="Write a model as one ONNX file, and check it.")
     parser.add_argument("--model", type=Path, metavar="FILE", help="a .safetensors model, in place of the shipped one")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
+    parser.add_argument(
+        "--offline", action="store_true", help="the model for whole trips, in place of the streaming one"
+    )
     add_aggressive_option(parser)
     args = parser.parse_args(argv)
 
     from imunet.export.writer import export_model
     from imunet.models.files import read_model
 
-    difference = export_model(read_model(args.model), args.out, args.aggressive)
+    difference = export_model(read_model(args.model), args.out, args.aggressive, args.offline)
     print(f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. It matches torch to {difference:.0e}.")
     return 0

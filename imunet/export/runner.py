@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from imunet.errors import InputError
 from imunet.export import CONTRACT_VERSION
+from imunet.export.offline.runner import OnnxTripFinder
 from imunet.export.segments import OnnxSegmentFinder
 from imunet.models.base import Finder, Layout, Outputs, Push
 from imunet.models.feed import mount_input
@@ -35,9 +35,7 @@ class OnnxStepFinder(StepFinder):
 
     def __init__(self, session: Any, description: dict[str, Any]) -> None:
         self.session, self.state_size, self.aggressive = session, description["state_size"], description["aggressive"]
-        self._layout = Layout(
-            **{field.name: description[field.name] for field in fields(Layout) if field.name in description}
-        )
+        self._layout = Layout.described(description)
 
     def layout(self, causal: bool) -> Layout:
         return self._layout
@@ -53,7 +51,11 @@ class OnnxStepFinder(StepFinder):
         return push
 
 
-RUNNERS: dict[str, Callable[[Any, dict[str, Any]], Finder]] = {"stream": OnnxStepFinder, "segments": OnnxSegmentFinder}
+RUNNERS: dict[str, Callable[[Any, dict[str, Any]], Finder]] = {
+    "stream": OnnxStepFinder,
+    "offline": OnnxTripFinder,
+    "segments": OnnxSegmentFinder,
+}
 
 
 def open_onnx(path: Path) -> Finder:

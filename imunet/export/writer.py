@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 
 from imunet.errors import InputError
+from imunet.export.offline.check import offline_difference
+from imunet.export.offline.graph import offline_graph
 from imunet.export.runner import open_onnx
 from imunet.export.segments import segment_difference, segment_graph
 from imunet.export.streaming import streaming_graph
@@ -17,6 +19,7 @@ from imunet.io.atomic import atomic_path
 from imunet.models.base import Model
 from imunet.models.events_paper.model import EventsPaper
 from imunet.models.feed import Clock, log_chunks
+from imunet.models.recognizer import Recognizer
 from imunet.models.stepwise import StepFinder, StepModel
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.vocabulary import aggressive_limits, mount_letters
@@ -24,11 +27,20 @@ from imunet.vocabulary import aggressive_limits, mount_letters
 TOLERANCE = 1e-3
 
 
-def export_model(model: Model, path: str | os.PathLike[str], aggressive: Mapping[str, float] | None = None) -> float:
-    """Write `model` as one ONNX file. Returns the largest difference from torch in any output on a test drive."""
+def export_model(
+    model: Model, path: str | os.PathLike[str], aggressive: Mapping[str, float] | None = None, offline: bool = False
+) -> float:
+    """Write `model` as one ONNX file: for streams or, if `offline`, for whole trips.
+
+    Returns the largest difference from torch in any output on a test drive.
+    """
     if Path(path).suffix.lower() != ".onnx":
         raise InputError(f"{path}: the name of an exported file must end in .onnx")
-    if isinstance(model, StepModel):
+    if offline:
+        if not isinstance(model, Recognizer):
+            raise InputError(f"a {model.kind} model has no whole-trip graph; export it without --offline")
+        graph, check = offline_graph(model, aggressive_limits(aggressive)), partial(offline_difference, model)
+    elif isinstance(model, StepModel):
         graph, check = streaming_graph(model, aggressive_limits(aggressive)), partial(_streaming_difference, model)
     elif isinstance(model, EventsPaper):
         graph, check = segment_graph(model, aggressive_limits(aggressive)), partial(segment_difference, model)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -82,6 +82,11 @@ class Layout:
     event_delay: int = 0
     push_delay: int = 0
     least_steps: dict[str, int] = field(default_factory=dict)  # by event class, where not `MIN_EVENT_STEPS`
+
+    @classmethod
+    def described(cls, metadata: Mapping[str, Any]) -> "Layout":
+        """That of an exported file. An older one lacks the newer fields."""
+        return cls(**{field.name: metadata[field.name] for field in fields(cls) if field.name in metadata})
 
 
 class Finder(ABC):

@@ -1,0 +1,1 @@
+"""The whole-trip model as one ONNX file."""
