@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from imunet.nn.memory import Memory
 from imunet.nn.signals import Signals
+from imunet.ops.reference.convolution import convolve
 
 PAST_STEPS = 20
 NEIGHBOUR_SHARE = 0.22  # in a peak; with the steps' own taper, a Gaussian of 0.15 s
@@ -46,27 +47,25 @@ class Measures(nn.Module):
         near = offsets.abs() <= NOISE_STEPS
         recent = offsets > delay - ALERT_STEPS
         buffers = {
-            "smoothing": torch.stack([narrow(0), wide, roughness / 6**0.5]).repeat(len(_PUSHES), 1),
-            "nearby": (near / near.sum()).repeat(len(_PUSHES), 1),
-            "latest": torch.stack([narrow(delay - 1), ALERT_RATIO * recent / ALERT_STEPS]),
+            "smoothing": torch.stack([narrow(0), wide, roughness / 6**0.5]).repeat(len(_PUSHES), 1, 1),
+            "nearby": (near / near.sum()).repeat(len(_PUSHES), 1, 1),
+            "latest": torch.stack([narrow(delay - 1), ALERT_RATIO * recent / ALERT_STEPS])[None],
         }
         for name, kernels in buffers.items():
-            self.register_buffer(name, kernels[:, None], persistent=False)
+            self.register_buffer(name, kernels, persistent=False)
 
     def forward(self, signals: Signals, memory: Memory) -> Measured:
         steps, count = self.smoothing.shape[-1] - 1, len(_PUSHES)
         pushes = memory.extend("pushes", signals.pick(_PUSHES), steps, dim=2)
-        narrow, wide, rough = (
-            nn.functional.conv1d(pushes, self.smoothing, groups=count).unflatten(1, (count, -1)).unbind(2)
-        )
-        variance = nn.functional.conv1d(memory.extend("noise", rough * rough, steps, dim=2), self.nearby, groups=count)
+        narrow, wide, rough = convolve(pushes, self.smoothing).unflatten(1, (count, -1)).unbind(2)
+        variance = convolve(memory.extend("noise", rough * rough, steps, dim=2), self.nearby)
         noisiness = variance**2 * signals.pick(["sparseness"]) ** 4
         doubt = noisiness / (noisiness + NOISY**4)
         margin = NOISE_MARGIN * (variance + 1e-6).sqrt()
         plain = wide.clamp(-PLAIN_PUSH, PLAIN_PUSH)
         peaks = narrow + doubt * (plain + _toward_zero(wide - plain, margin) - narrow)
 
-        sharp, lasting = nn.functional.conv1d(pushes[:, :1], self.latest).split(1, 1)
+        sharp, lasting = convolve(pushes[:, :1], self.latest).split(1, 1)
         push = torch.minimum(torch.maximum(sharp, lasting.clamp(max=0)), lasting.clamp(min=0))
         push = _toward_zero(push, 1.2 * (doubt * margin)[:, :1])
         pedal, sideways, horizontal = peaks.mT.split(1, -1)
