@@ -75,3 +75,30 @@ def test_its_state_carries_a_run_on_and_zero_gradients_move_nothing():
     idle = zeros(3, 3)
     descend(Soap(idle, 0.1), lambda weight: 0 * weight.sum(), 45)
     assert not idle[0].any()
+
+
+def test_it_takes_weights_together_as_it_takes_each_alone():
+    losses = [valley(), lambda weight: (weight - 1).square().sum(), lambda weight: weight.cos().sum() + weight[0, 1]]
+    together, alone = ([*zeros(4, 12), *zeros(), *zeros(2, 600)] for _ in range(2))
+    made = Soap([*together, *zeros(3)], 0.03)
+    for _ in range(25):
+        made.zero_grad()
+        sum(loss(weight) for loss, weight in zip(losses, together, strict=True)).backward()
+        made.step()
+    for loss, weight in zip(losses, alone, strict=True):
+        descend(Soap([weight], 0.03), loss, 25)
+    torch.testing.assert_close(together, alone)
+
+
+def test_a_checkpoint_with_the_momentum_in_the_weights_own_axes_carries_on():
+    first, loss, mean = Soap(zeros(4, 12), 0.03), valley(), torch.zeros(4, 12)
+    (weight,) = first.param_groups[0]["params"]
+    for _ in range(25):
+        descend(first, loss, 1)
+        mean.lerp_(weight.grad, 1 - MOMENTUM)
+    saved = copy.deepcopy(first.state_dict())
+    saved["state"][0]["mean"] = mean
+    del saved["state"][0]["momentum"]
+    second = Soap([copy.deepcopy(weight)], 0.03)
+    second.load_state_dict(saved)
+    assert descend(second, loss, 5) == pytest.approx(descend(first, loss, 5), rel=1e-3)
