@@ -3,7 +3,7 @@
 # Logs, output and results must be on a file system that all nodes share. data.cache may be shared or local.
 data:
   batch_size: 256 # for each GPU
-  workers: 4
+  workers: 0 # their batches would not fit in a container's 64 MB of shared memory
 trainer:
   accelerator: gpu
   strategy: ddp

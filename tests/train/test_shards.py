@@ -49,6 +49,13 @@ def test_crops_hold_every_row_and_wrap_within_their_shard(tmp_path):
     assert all(crop["pair"][:, 1].equal(-crop["number"].float()) for crop in crops)
 
 
+def test_a_batch_holds_its_crops_in_the_order_asked_for(tmp_path):
+    crops = Crops(written(tmp_path, [Counted(0), Counted(100), Counted(200, 20)]), 30, 30)
+    batch = crops.batch([6, 7, 1, 6])
+    assert batch["number"][:, [0, -1]].tolist() == [[180, 9], [200, 209], [30, 59], [180, 9]]
+    assert batch["pair"].shape == (4, 30, 2) and batch["pair"][..., 1].equal(-batch["number"].float())
+
+
 def test_only_what_changed_is_prepared_again(tmp_path):
     drives = [Counted(first) for first in (0, 100, 200)]
     before = written(tmp_path, drives)

@@ -94,7 +94,7 @@ class DriveData(LightningDataModule):
         balance: the share of training crops that are centred on labels, evenly over the classes. By default the
             model's own choice for logs, and 0 for simulation.
         batch_size: crops for each process in each step.
-        workers: processes that load batches.
+        workers: processes that load batches. Each holds up to three in shared memory.
         cache: the folder of prepared shards. Every node must see it, or have its own.
         read: mounts, columns and units for some or all of the logs. A log takes the first entry that matches it.
         labels: `ground_truth` reads `NAME.ground_truth.csv`, and likewise for any other word.
@@ -269,9 +269,10 @@ class DriveData(LightningDataModule):
         sampler: Any = DistributedSampler(crops, trainer.world_size, trainer.global_rank, split == "train", self.seed)
         sampler.set_epoch(self.first_epoch)  # workers start loading before Lightning sets it
         return DataLoader(
-            crops,
+            range(len(crops)),  # type: ignore[arg-type]
             self.batch_size,
             sampler=sampler,
+            collate_fn=crops.batch,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
             pin_memory=trainer.strategy.root_device.type == "cuda",

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -156,6 +157,28 @@ class Crops(Dataset[dict[str, Tensor]]):
         return int(self.firsts[-1]) + self.anchored
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
+        return {name: column[0] for name, column in self.batch([index]).items()}
+
+    def batch(self, indices: Sequence[int]) -> dict[str, Tensor]:
+        """These items, stacked. Each shard is opened once, and each row is copied once."""
+        starts, columns = defaultdict(list), dict[str, np.ndarray]()
+        for item, (shard, start) in enumerate(map(self._place, indices)):
+            starts[shard].append((item, start))
+        for shard, items in starts.items():
+            table = np.asarray(self._open(shard))
+            shape = len(indices), self.length
+            columns = columns or {name: np.empty(shape, table.dtype[name]) for name in table.dtype.names or ()}
+            for item, start in items:
+                end = start + self.length
+                rows = (
+                    table[start:end] if start >= 0 and end <= len(table) else table[np.arange(start, end) % len(table)]
+                )
+                for name, column in columns.items():
+                    column[item] = rows[name]
+        return {name: torch.from_numpy(column) for name, column in columns.items()}
+
+    def _place(self, index: int) -> tuple[int, int]:
+        """An item's shard and first row."""
         if not 0 <= index < len(self):
             raise IndexError(index)
         if index < self.firsts[-1]:
@@ -165,6 +188,4 @@ class Crops(Dataset[dict[str, Tensor]]):
             turn, label = divmod(index - int(self.firsts[-1]), len(self.anchors))
             _, shard, row = self.anchors[label][turn % len(self.anchors[label])]
             start = row - int(np.random.default_rng((index, self.seed)).uniform(0.2, 0.7) * self.length)
-        table, end = self._open(shard), start + self.length
-        rows = table[start:end] if start >= 0 and end <= len(table) else table[np.arange(start, end) % len(table)]
-        return {name: torch.from_numpy(np.array(rows[name])) for name in table.dtype.names or ()}
+        return int(shard), int(start)
