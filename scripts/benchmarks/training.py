@@ -25,11 +25,15 @@ from imunet.train.recognizer.task import RecognizerTask
 
 GPU_TARGET = 100 * 3600  # seconds of driving a second
 BATCHES = {"targets": (12, 512), "sweeps": (1, 64, 2048)}
+MOST_CPU_CROPS = 512  # a cycle of these takes a minute, so a CPU runs just one
 REFRESH = 20  # steps between the optimiser's new bases
 
 
 def _step(crops: int, device: torch.device) -> Case:
-    """Forward, backward, clipping and the optimiser, on a batch that is on the device."""
+    """Forward, backward, clipping and the optimiser, on a batch that is on the device.
+
+    The figure is the mean over one cycle of the optimiser, so that on any device it has its share of the new bases.
+    """
     task = RecognizerTask()
 
     @cache
@@ -40,12 +44,9 @@ def _step(crops: int, device: torch.device) -> Case:
         batch = {name: torch.tensor(rows[name])[starts + torch.arange(task.crop)].to(device) for name in rows}
         return batch, Soap(task.to(device).trainable(), 1e-5, REFRESH)
 
-    # A GPU's figure is of a whole cycle of the optimiser. On a CPU the new bases are a small part of one step.
-    steps = REFRESH if device.type == "cuda" else 1
-
     def run() -> None:
         batch, optimizer = prepared()
-        for _ in range(steps):
+        for _ in range(REFRESH):
             optimizer.zero_grad()
             task.loss(batch, "train").backward()
             torch.nn.utils.clip_grad_norm_(task.parameters(), 1.0)
@@ -53,9 +54,8 @@ def _step(crops: int, device: torch.device) -> Case:
 
     size = f"{crops:,} crops of {task.crop * STEP_SECONDS:g} s"
     target = GPU_TARGET if device.type == "cuda" and crops == BATCHES["targets"][-1] else None
-    return Case(
-        "Training step", size, run, driving_seconds=crops * task.crop * STEP_SECONDS, target=target, repeats=steps
-    )
+    seconds, slow = crops * task.crop * STEP_SECONDS, device.type == "cpu" and crops == MOST_CPU_CROPS
+    return Case("Training step", size, run, driving_seconds=seconds, target=target, slow=slow, repeats=REFRESH)
 
 
 def _private_bytes(pid: int) -> int:
@@ -93,7 +93,8 @@ def _fit_peak(hours: int) -> int:
 
 def cases(suite: str, device: torch.device) -> Iterator[Case]:
     for crops in BATCHES[suite]:
-        yield _step(crops, device)
+        if device.type != "cpu" or crops <= MOST_CPU_CROPS:
+            yield _step(crops, device)
     if suite == "sweeps" and sys.platform == "linux":
         for hours in (50, 500):
             yield Case("Memory of imunet fit", f"{hours} hours", partial(_fit_peak, hours), slow=True, peak_bytes=int)
