@@ -44,7 +44,8 @@ class TrackHead(nn.Module):
 
     membership: Tensor
     progress: Tensor
-    phase_ranges: Tensor
+    first_phases: Tensor
+    shared_phases: Tensor
     signs: Tensor
     twins: Tensor
     side_signs: Tensor
@@ -80,12 +81,15 @@ class TrackHead(nn.Module):
         odd, twin_classes = mirror or ((), range(len(phases)))
         signs = torch.tensor([-1.0 if name in odd else 1.0 for name in names])
         twins = torch.tensor([first_phases[twin] for twin in twin_classes])[owner] + position
+        first_at_positions = [
+            (first, first + min(1, count - 1), first + count - 1)
+            for first, count in zip(first_phases, phases, strict=True)
+        ]
         buffers = {
             "membership": (owner[:, None] == torch.arange(len(phases))).float(),
             "progress": torch.stack([(owner > 0) & ((position > 0) | last | (not use_hmm)), owner > 0], 1).float(),
-            "phase_ranges": torch.tensor(
-                [(first, first + count - 1) for first, count in zip(first_phases, phases, strict=True)]
-            ),
+            "first_phases": torch.tensor([*first_at_positions, (-1, -1, -1)]),
+            "shared_phases": torch.tensor([(0, max(count - 2, 0), 0) for count in (*phases, 0)]),
             "signs": signs,
             "twins": twins,
             "side_signs": torch.stack([torch.ones_like(signs), signs][: 1 + self.mirrored]),
@@ -102,12 +106,12 @@ class TrackHead(nn.Module):
         """The phase at each position in a run of a class: 0 in its entry, 1 in its core and 2 in its exit.
 
         More than three phases share out the core, by how far `through` it each step is, from 0 to under 1.
-        Negative classes stay negative.
+        Class -1, which is unknown, gives -1.
         """
-        first, last = self.phase_ranges[classes.clamp(min=0)].unbind(-1)
-        core = first + 1 if through is None else first + 1 + (through * (last - first - 1).clamp(min=0)).long()
-        phases = torch.where(positions == 0, first, torch.where(positions == 1, core.minimum(last), last))
-        return torch.where(classes < 0, classes, phases)
+        phases = self.first_phases[classes, positions]
+        if through is None:
+            return phases
+        return phases + (through * self.shared_phases[classes, positions]).long()
 
     def logits(self, signals: Signals, memory: Memory) -> Tensor:
         """(batch, time, phases). A mirrored head takes the mean of what it sees and of its mirror image."""

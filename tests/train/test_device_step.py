@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from imunet.models.files import read_model
+from imunet.nn.memory import Memory
 from imunet.train.data.module import DriveData
 from imunet.train.data.simulated import SimulatedDrive
 from imunet.train.optimizer import Soap
@@ -16,6 +17,7 @@ from imunet.train.recognizer.task import RecognizerTask
 
 # These run on the meta device, but on CUDA read a status or a size back.
 WAITING = ("linalg_eig", "linalg_svd", "linalg_check_errors", "nonzero", "masked_select", "unique", "bincount")
+MOST_KERNELS = 1700
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +46,11 @@ def stepper(rows, device, steps):
 class Operators(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.names, self.from_host = [], []
+        self.names, self.from_host, self.kernels = [], [], 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         self.names.append(str(func))
+        self.kernels += not (func.is_view or "_unsafe_view" in str(func))
         tensors = [value for value in torch.utils._pytree.tree_leaves(args) if isinstance(value, torch.Tensor)]
         if any(tensor.is_cpu and tensor.ndim for tensor in tensors):
             self.from_host.append(str(func))
@@ -81,6 +84,26 @@ def test_a_step_reads_nothing_back_and_its_operators_do_not_depend_on_the_length
         seen.append([name for name in operators.names if "slice" not in name and "alias" not in name])
     assert seen[0] == seen[1]
     assert "imunet.kalman_backward.default" in seen[0]
+
+
+def test_a_step_launches_few_kernels(rows):
+    """On a GPU each costs microseconds whatever its size. New bases for the optimiser are rare, and left out."""
+    task, _ = stepper(rows, "meta", 100)
+    optimizer, batch = Soap(task.trainable()), {name: column[None, :100].to("meta") for name, column in rows.items()}
+    for _ in range(2):
+        optimizer.zero_grad()
+        with Operators() as operators:
+            task.loss(batch, "train").backward()
+            optimizer.step()
+    assert operators.kernels < MOST_KERNELS
+
+
+def test_no_convolution_is_left_for_cudnn_to_round_to_tf32(rows):
+    chain = read_model().causal.to("meta")
+    with Operators() as operators:
+        _, signals = chain(rows["causal"][None, :100].to("meta"), Memory())
+        chain.measures(signals, Memory())
+    assert not [name for name in operators.names if "convolution" in name]
 
 
 def test_every_parameter_gets_a_gradient_even_from_a_batch_without_labels(rows):

@@ -74,7 +74,7 @@ class Chain(nn.Module):
     def sensed(self, aligned: Tensor) -> Signals:
         """What the first head reads, from `aligned` signals (batch, time, len(SIGNALS))."""
         signals = Signals(aligned.mT.contiguous(), SIGNALS)
-        return signals.with_rows(["yaw_size"], signals.pick(["yaw"]).abs())
+        return signals.with_rows(["yaw_size"], signals["yaw"][:, None].abs())
 
     def with_still(self, sensed: Signals, still: Tensor, memory: Memory) -> Signals:
         """What the motion filter reads: also the chance of standing `still` (batch, time), which runs late."""

@@ -157,7 +157,7 @@ class CuedMotion(KalmanMotion):
         sizes = (signals.pick(GATE_SIZES).abs() / self.sizes + 1).log()
         inputs = torch.cat([signals.pick(GATE_SIGNALS), sizes], 1)
         hidden = _layer(self.hidden, inputs, 2 * GATE_GAIN)
-        return self.usual + self.ranges * _layer(self.gate, torch.cat([inputs, hidden], 1), GATE_GAIN / 2)
+        return self.usual.addcmul(self.ranges, _layer(self.gate, torch.cat([inputs, hidden], 1), GATE_GAIN / 2))
 
 
 def _layer(linear: nn.Linear, rows: Tensor, gain: float) -> Tensor:

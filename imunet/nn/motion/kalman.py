@@ -96,7 +96,8 @@ class KalmanMotion(MotionEstimator):
         problem, row = self.problem(signals), self.states.index("speed")
         result = self._estimate(problem, memory)
         state = dict(zip(self.states, result.means.split(1, -1), strict=True))
-        speed_sd = result.covariances[..., row, row : row + 1].clamp(min=1e-4).sqrt() * problem.speed_sd_scale
+        variance = result.covariances.flatten(-2).narrow(-1, row * len(self.states) + row, 1)
+        speed_sd = variance.clamp(min=1e-4).sqrt() * problem.speed_sd_scale
         pedal, sideways = (forward - state["forward_leak"]) * known, (left - state["left_leak"]) * known
         return torch.cat([state["speed"] * valid, pedal, sideways, state["speed"] * yaw, speed_sd], -1).mT
 

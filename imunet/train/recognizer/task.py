@@ -39,13 +39,14 @@ MIN_JUDGED_SECONDS = 5  # of a crop, after the look-ahead has passed
 
 def _late(column: Tensor, steps: int, fill: float = UNLABELLED) -> Tensor:
     """(batch, time), lined up with outputs that run `steps` late."""
-    return nn.functional.pad(column, (steps, 0), value=fill)[:, : column.shape[1]]
+    steps = min(steps, column.shape[1])
+    return nn.functional.pad(column, (steps, -steps), value=fill) if steps else column
 
 
 def _surprise(probs: Tensor, targets: Tensor) -> Tensor:
-    """Negative log probability, summed over the labelled steps."""
-    chosen = probs.gather(-1, targets.clamp(min=0)[..., None])[..., 0]
-    return -((chosen + 1e-6).log() * (targets >= 0)).sum()
+    """Negative log probability (batch × time,), which is 0 at unlabelled steps."""
+    logs = (probs + 1e-6).log().flatten(0, 1)
+    return nn.functional.nll_loss(logs, targets.flatten(), ignore_index=UNLABELLED, reduction="none")
 
 
 def speed_loss(signals: Signals, speed: Tensor) -> Tensor:
@@ -208,10 +209,10 @@ class RecognizerTask(Task):
         """Classes and phases (batch, time), lined up with one head's outputs. `guesses` are the starting model's."""
         chain: Chain = getattr(self.model, mode)
         column, signals = list(self.model.causal.classes).index(track), batch[mode]
-        usable = signals[..., KNOWN if chain.needs_forward(track) else VALID] > 0.5
+        unusable = signals[..., KNOWN if chain.needs_forward(track) else VALID] <= 0.5
         if GUESSED in batch and not guesses:
-            usable = usable & ~batch[GUESSED][..., column]
-        classes = torch.where(usable, batch["classes"][..., column].long(), UNLABELLED)
+            unusable = unusable | batch[GUESSED][..., column]
+        classes = batch["classes"][..., column].long().masked_fill(unusable, UNLABELLED)
         through = batch[THROUGH][..., column] if THROUGH in batch else None
         phases = chain.head(track).phase_of(classes, batch["positions"][..., column].long(), through)
         return _late(classes, chain.delay(track)), _late(phases, chain.delay(track))
@@ -268,7 +269,9 @@ class RecognizerTask(Task):
             scores, signals = chain(batch[mode], Memory())
             for track, score in scores.items():
                 classes, phases = self.targets(batch, mode, track, guesses=stage == "train")
-                sums.append(_surprise(score.classes, classes) + PHASE_WEIGHT * _surprise(score.phases, phases))
+                sums.append(
+                    _surprise(score.classes, classes).add(_surprise(score.phases, phases), alpha=PHASE_WEIGHT).sum()
+                )
                 counts.append((classes >= 0).sum())
             if ALLOWED in batch and "state" not in scores:
                 delay, valid = chain.delay("lateral"), batch[mode][..., VALID] > 0.5
@@ -277,5 +280,5 @@ class RecognizerTask(Task):
                 sums.append(-((chance + 1e-6).log() * allowed.any(-1)).sum())
                 counts.append(allowed.any(-1).sum())
             speed = _late(batch["speed"], chain.reach.still, float("nan"))
-            speed_terms.append(SPEED_WEIGHT * speed_loss(signals, speed))
-        return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + torch.stack(speed_terms).sum()
+            speed_terms.append(speed_loss(signals, speed))
+        return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + SPEED_WEIGHT * sum(speed_terms)
