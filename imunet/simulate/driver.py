@@ -246,7 +246,7 @@ class Driver:
         self.road = ROADS[self.rng.choice(self.scenario.roads)]
 
     def _cruising_speed(self) -> float:
-        return self.rng.uniform(*self.road.speed)
+        return min(self.rng.uniform(*self.road.speed), self.scenario.build.top_speed)
 
     def _side(self) -> int:
         return 1 if self.rng.random() < 0.5 else -1
@@ -283,6 +283,7 @@ class Driver:
                 peak = rng.uniform(0.25, 1.3)
             else:
                 peak = self.pace * (rng.uniform(1.2, 2.6) if change > 0 else rng.uniform(1.2, 3.2))
+            peak *= self.scenario.build.agility
             if change > 0:
                 peak *= min(1, 18 / (self.speed + target) * 2)  # engine power
         seconds = max(abs(change) / peak * 1.4, 1.5)
@@ -328,7 +329,7 @@ class Driver:
         accel = rng.uniform(3.5, 7) if self._hard() else self.pace * rng.uniform(1.2, 3.2)
         radius = log_uniform(rng, 5, 14 if degrees > 135 else 25 if degrees > 65 else 50)
         radius *= 3 if rng.random() < 0.08 else 1  # a slip road
-        speed = float(np.sqrt(accel * radius))
+        speed = float(np.sqrt(self.scenario.build.agility * accel * radius))
         began = self.now
         if not self.speed:
             self._reach(speed)
@@ -358,6 +359,7 @@ class Driver:
             accel = rng.uniform(2, 5.5)
         else:
             accel = 0.37 * np.exp(0.3 * rng.normal()) if self.speed > 22 else log_uniform(rng, 0.35, 1.8)
+        accel *= self.scenario.build.agility if hard else 1
         seconds = max(np.sqrt(2 * np.pi * metres / accel), 2.6 * metres / max(self.speed, 4))
         self._shift(seconds, side * metres, lane_change=True)
 

@@ -1,7 +1,8 @@
 """What kind of driving to simulate. Each drive draws its own road, driver, car and sensor from these ranges."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from imunet.simulate.noise import Range
 
@@ -46,6 +47,36 @@ ROADS = {
 
 
 @dataclass(frozen=True)
+class Build:
+    """A kind of vehicle, and where its sensor sits. The defaults are for cars."""
+
+    top_speed: float = math.inf  # m/s
+    agility: float = 1.0  # a factor on how hard it is driven, on the pedals and in corners
+    pitching: Range = (0.002, 0.009)  # rad for each m/s²
+    rolling: Range = (0.003, 0.014)
+    rocking: Range = (0.5, 2)  # a factor on how far the road pitches and rolls it
+    ahead: Range = (-0.5, 2.2)  # m from the rear axle to the sensor
+    height: Range = (0, 0.5)  # m from the roll axis
+    rattle: Range = (0.03, 0.8)  # m/s² of fast vibration at town speed
+    shaking_power: Range = (0.2, 0.9)  # of speed, with which vibration grows
+    leans: bool = False  # into its turns, on two wheels
+
+
+# Limited to 90 km/h, with the sensor high in a softly sprung cab over the front axle.
+LORRY = Build(
+    top_speed=25,
+    agility=0.6,
+    pitching=(0.012, 0.022),
+    rolling=(0.018, 0.03),
+    rocking=(2, 4),
+    ahead=(3.2, 4),
+    height=(1.2, 1.8),
+    rattle=(0.5, 0.8),
+    shaking_power=(0.6, 0.8),
+)
+
+
+@dataclass(frozen=True)
 class Scenario:
     """Ranges for one drive. The defaults reach well past what real drives show."""
 
@@ -76,7 +107,7 @@ class Scenario:
     swivels_per_hour: float = 0.0
     placed_by_hand: float = 0.0  # chance that the device is still being put in its place as the ride begins
     vehicle: bool = True
-    leans: bool = False  # into its turns, on two wheels
+    build: Build = Build()
     # What is done with no vehicle, or before and after the drive; the names are methods of `Person`.
     activities: Mapping[str, float] = field(default_factory=dict)
     carries: tuple[str, ...] = ("hand", "swinging", "pocket", "bag")  # on foot
@@ -85,6 +116,11 @@ class Scenario:
 LOW_RATES = (4, 5, 5, 8, 10)
 LOOSE_HOLDERS = {"pocket": 3, "bag": 1, "springy": 2, "cup": 1}
 ON_FOOT = {"walk": 6, "stand": 3, "stairs": 0.7, "run": 0.5, "use_phone": 1, "put_away": 1}
+
+# One make of tracker, fixed in place, whose speed is late and glitches.
+_TRACKED = Scenario(
+    rates=(25,), poor_sensor=0, yaw_only=0, speed_faults=0.5, speed_lag=(0.8, 1.6), speed_glitches_per_hour=20
+)
 
 SCENARIOS = {
     "mixed": Scenario(),
@@ -150,18 +186,15 @@ SCENARIOS = {
     "door_to_door": Scenario(
         roads=("town",), activities=ON_FOOT, holders={"fixed": 3} | LOOSE_HOLDERS, placed_by_hand=0.5, backs_out=0.3
     ),
-    # A fleet that the shipped model has not met: couriers with one make of tracker, bolted to the frame.
-    "two_wheelers": Scenario(
-        roads=("town", "town", "town", "country"),
-        leans=True,
+    # Fleets that the shipped model has not met.
+    "lorries": replace(
+        _TRACKED, build=LORRY, roads=("town", "country", *["motorway"] * 4), roughness=(0.3, 0.6), engine=(0.4, 0.8)
+    ),
+    "two_wheelers": replace(
+        _TRACKED,
+        build=Build(leans=True),
         roughness=(0.2, 0.5),
         engine=(0.3, 1.0),
-        rates=(25,),
-        poor_sensor=0,
-        yaw_only=0,
-        speed_faults=0.5,
-        speed_lag=(0.8, 1.6),
-        speed_glitches_per_hour=20,
     ),
     "walking": Scenario(vehicle=False, activities=ON_FOOT),
     "running": Scenario(vehicle=False, activities={"run": 5, "walk": 1, "stand": 1}),

@@ -110,7 +110,7 @@ class Sensor:
         if self.rate <= LOW_RATE and not unfiltered:
             accel, gyro = (uniform_filter1d(signal, round(RATE / self.rate), axis=0) for signal in (accel, gyro))
         accel, gyro = _sample(accel, time), _sample(gyro, time - gyro_delay)
-        rattle = log_uniform(rng, 0.6, 3.5) if self.poor else log_uniform(rng, 0.03, 0.8)
+        rattle = log_uniform(rng, 0.6, 3.5) if self.poor else log_uniform(rng, *self.scenario.build.rattle)
         engine = log_uniform(rng, 0.2, 2.5) if self.poor else log_uniform(rng, *self.scenario.engine)
         gyro_share = log_uniform(rng, 0.002, 0.03) if self.poor else log_uniform(rng, 0.01, 0.2)  # rad/s per m/s²
         gyro_share = min(gyro_share, np.radians(5) / max(rattle, engine))

@@ -94,7 +94,7 @@ def _leaning(accel: np.ndarray, gyro: np.ndarray, left: np.ndarray, height: floa
 
 def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     """Carry `path` over slopes, banking and bumps on a sprung body."""
-    speed, yaw_rate, count = path.speed, path.yaw_rate, len(path.speed)
+    speed, yaw_rate, count, build = path.speed, path.yaw_rate, len(path.speed), scenario.build
     distance = np.cumsum(np.abs(speed)) / RATE
     forward, left = rate_of(speed), speed * yaw_rate
     fast = np.clip(np.abs(speed).mean() / 10, 1, 3)
@@ -114,7 +114,7 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
             crown[start:end] += side * lean / (end - start)
         bank -= np.cumsum(crown) - gaussian_filter1d(np.cumsum(crown)[::RATE], 20).repeat(RATE)[:count]
 
-    shaking = _shaking(np.abs(speed), rng.uniform(0.2, 0.9)) * np.exp(0.4 * along_road(rng, distance, 200))
+    shaking = _shaking(np.abs(speed), rng.uniform(*build.shaking_power)) * np.exp(0.4 * along_road(rng, distance, 200))
     roughness = log_uniform(rng, *scenario.roughness)
     heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
     heave += speed * rate_of(slope)  # pressed down in a dip, and light over a crest
@@ -127,11 +127,13 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
         shaking, knocks = shaking * harder, knocks + jolts
         twist = log_uniform(waves, 0.008, 0.07) * (jolts[2] * waves.choice([-1, 1]) + shimmy * (harder - 1))
     sprung = gaussian_filter1d(np.stack([forward, left]), 0.1 * RATE)
-    pitch = -slope - rng.uniform(0.002, 0.009) * sprung[0]  # nose down is positive
-    pitch += (nod * log_uniform(rng, 0.5, 2) + knocks[1]) * 0.006
-    roll = bank + rng.uniform(0.003, 0.014) * sprung[1] + (sway * log_uniform(rng, 0.5, 2) + knocks[2]) * 0.006
+    pitch = -slope - rng.uniform(*build.pitching) * sprung[0]  # nose down is positive
+    pitch += (nod * log_uniform(rng, *build.rocking) + knocks[1]) * 0.006
+    roll = (
+        bank + rng.uniform(*build.rolling) * sprung[1] + (sway * log_uniform(rng, *build.rocking) + knocks[2]) * 0.006
+    )
 
-    ahead, height = rng.uniform(-0.5, 2.2), rng.uniform(0, 0.5)  # the sensor, from the rear axle and the roll axis
+    ahead, height = rng.uniform(*build.ahead), rng.uniform(*build.height)
     pitch_rate, roll_rate = rate_of(pitch), rate_of(roll)
     spin = gaussian_filter1d(rate_of(np.stack([roll_rate, pitch_rate, yaw_rate], 1)), 2, axis=0)
     accel = np.stack(
@@ -147,6 +149,6 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
         [roll_rate - pitch * yaw_rate, pitch_rate + roll * yaw_rate, yaw_rate + twist],
         1,
     )
-    if scenario.leans:
+    if build.leans:
         accel, gyro = _leaning(accel, gyro, left + GRAVITY * np.sin(roll), height + 0.4)
     return Body(accel, gyro, rng.uniform(0, 2 * np.pi) + np.cumsum(yaw_rate) / RATE, shaking)
