@@ -11,6 +11,7 @@ from imunet.registry import import_parts
 COMMANDS = {
     "recognize": ("recognize", "find motion states and driving events in logs"),
     "inspect": ("inspect", "show what is read from a log, or what a model learnt"),
+    "label": ("label", "derive label files from logs' own speed and gyro"),
     "simulate": ("simulate", "make labelled drives"),
     "config": ("config", "list the shipped configs, or copy one to edit"),
     "fit": ("train", "train a model"),

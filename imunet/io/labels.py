@@ -67,10 +67,14 @@ def read_labels(path: str | Path) -> list[Label]:
 
 
 def write_labels(path: str | Path, labels: Iterable[Label]) -> None:
-    """Write `start,end,label,severity,track`. A name that a spreadsheet would run as a formula gets an apostrophe."""
-    rows = ((round(float(label.start), 6), round(float(label.end), 6), *label[2:5]) for label in labels)
     with atomic_path(path) as temporary:
-        temporary.write_bytes(csv_text(Label._fields[:5], rows).encode())
+        temporary.write_bytes(labels_text(labels).encode())
+
+
+def labels_text(labels: Iterable[Label]) -> str:
+    """`start,end,label,severity,track`. A name that a spreadsheet would run as a formula gets an apostrophe."""
+    rows = ((round(float(label.start), 6), round(float(label.end), 6), *label[2:5]) for label in labels)
+    return csv_text(Label._fields[:5], rows)
 
 
 def is_label_file(file: File) -> bool:

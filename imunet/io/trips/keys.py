@@ -116,3 +116,9 @@ def _value(cell: Any) -> Value:
         return int(cell)
     text = cell.hex() if isinstance(cell, bytes) else str(cell).strip()
     return None if text in BLANKS else text
+
+
+def column_names(by: str | Sequence[str]) -> list[str]:
+    """The columns to split by, from a list or from text with commas. `none` splits nothing."""
+    names = [name.strip() for name in (by.split(",") if isinstance(by, str) else by) if name.strip()]
+    return [] if names == ["none"] else names

@@ -1,0 +1,1 @@
+"""Labels from a log's own speed and gyro, by the definitions that label the simulator."""
