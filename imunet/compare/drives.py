@@ -11,8 +11,10 @@ import numpy as np
 from imunet.compare.folds import Fold, group_folds
 from imunet.errors import InputError
 from imunet.io.decoding import decode_text
-from imunet.io.find import log_name
-from imunet.train.data.examples import DriveSource, LabelledLog, labelled_logs
+from imunet.io.trips.keys import column_names
+from imunet.train.data.cache import DEFAULT_CACHE
+from imunet.train.data.examples import DriveSource, LabelledLog
+from imunet.train.data.finding import LogSource, labelled_logs
 from imunet.train.data.simulated import simulated_drives
 from imunet.vocabulary import TRACKS, check_mount
 
@@ -37,12 +39,15 @@ class Drives:
         track: keeps only the logs that have labels on this track, such as `state`.
         mount: of those logs, as for `imunet recognize`.
         index: a CSV file with a row for each log: its name under `drive`, and optionally its `mount` and groups.
-        group: the column of `index`, such as `driver`, whose values are kept within one fold.
+        group: the column of `index` or of a table, such as `driver`, whose values are kept within one fold.
         folds: how many, for logs.
         train_hours: simulated driving to train on. With logs, it is added to every fold's training.
         test_hours: simulated driving to test on, with other cars and drivers, where there are no logs.
         scenario: what to simulate: one scenario, or the share of each.
         seed: for the simulation and the folds.
+        from_speed: derive the labels from each log's own speed and gyro, as `imunet label` does.
+        by: the columns to split tables into trips by, as for `imunet recognize`.
+        cache: where those labels and trips are kept for the next run.
     """
 
     logs: str | list[str] | None = None
@@ -55,6 +60,9 @@ class Drives:
     test_hours: float = 0.0
     scenario: str | dict[str, float] = "mixed"
     seed: int = 0
+    from_speed: bool = False
+    by: str | list[str] | None = None
+    cache: str = DEFAULT_CACHE
 
     def refuse(self, names: Iterable[str], where: str) -> None:
         """Fail if any of these settings was given, since it would be ignored."""
@@ -64,21 +72,19 @@ class Drives:
 
     def labelled(self) -> tuple[list[LabelledLog], list[str]]:
         """The logs with their mounts, and each one's group."""
-        logs = labelled_logs([self.logs] if isinstance(self.logs, str) else self.logs or [], self.mount)
+        reading, by = (check_mount(self.mount), None), None if self.by is None else column_names(self.by)
+        source = LogSource(lambda log: reading, by=by, from_speed=self.from_speed, cache=Path(self.cache))
+        logs = labelled_logs([self.logs] if isinstance(self.logs, str) else self.logs or [], source)
         logs = [log for log in logs if not self.track or any(label.track == self.track for label in log.labels)]
         if not logs:
             raise InputError(f"{self.logs}: no log has labels on the track {self.track!r}")
         if self.index is None:
-            if self.group:
-                raise InputError(f"grouping by {self.group!r} needs an index file with that column")
-            return logs, [str(log.log) for log in logs]
+            return logs, [_key(log, self.group) if self.group else log.title for log in logs]
         rows = _index_rows(Path(self.index), logs, self.group)
         logs = [
             replace(log, mount=check_mount(row.get("mount") or log.mount)) for log, row in zip(logs, rows, strict=True)
         ]
-        return logs, [
-            row[self.group.lower()] if self.group else str(log.log) for log, row in zip(logs, rows, strict=True)
-        ]
+        return logs, [row[self.group.lower()] if self.group else log.title for log, row in zip(logs, rows, strict=True)]
 
     def pool(self) -> Pool:
         if bool(self.logs) == (self.test_hours > 0):
@@ -87,7 +93,9 @@ class Drives:
             raise InputError("data.train_hours, data.test_hours and data.seed must be 0 or more")
         if not self.logs:
             self.refuse(
-                ["mount", "index", "group"] + ["track"] * (self.track not in ("state", *TRACKS)), "without logs"
+                ["mount", "index", "group", "from_speed", "by", "cache"]
+                + ["track"] * (self.track not in ("state", *TRACKS)),
+                "without logs",
             )
         elif not self.train_hours:
             self.refuse(["scenario"], "where nothing is simulated")
@@ -104,6 +112,13 @@ class Drives:
         return Pool([*tested, *train], groups + [drive.key for drive in train], folds)
 
 
+def _key(log: LabelledLog, column: str) -> str:
+    keys = {name.lower(): value for name, value in (log.part.origin.keys if log.part else {}).items()}
+    if column.lower() not in keys:
+        raise InputError(f"grouping by {column!r} needs an index file with that column, or a table that is split by it")
+    return str(keys[column.lower()])
+
+
 def _index_rows(index: Path, logs: Sequence[LabelledLog], group: str | None) -> list[dict[str, str]]:
     lines = csv.DictReader(decode_text(index.read_bytes()).splitlines(), restval="")
     rows = [{name.strip().lower(): cell.strip() for name, cell in line.items() if name} for line in lines]
@@ -112,7 +127,7 @@ def _index_rows(index: Path, logs: Sequence[LabelledLog], group: str | None) -> 
             raise InputError(f"{index}: no column is called {column!r}; it needs a header and commas between columns")
     by_name, found = {row["drive"]: row for row in rows}, []
     for log in logs:
-        name = log_name(log.log)
+        name = log.name
         row = by_name.get(name) or by_name.get(log.log.name)
         if row is None or (group and not row[group.lower()]):
             raise InputError(f"{index}: no {'row' if row is None else group} is given for the drive {name!r}")

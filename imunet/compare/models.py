@@ -43,7 +43,7 @@ class _Run:
         return finder
 
     def score(self, finder: Finder, example: Example, group: str) -> None:
-        recording, began = example.recording, time.process_time()
+        recording, began = example.to_score, time.process_time()
         with about(f"{self.title}, {recording.name}"):
             limits = aggressive_limits(finder.aggressive)
             findings = finder.find(recording, example.mount, self.contestant.entry.causal, limits)
@@ -76,6 +76,10 @@ def compare_models(
         f"Tested on {sum(len(fold.test) for fold in pool.folds)} {'logged' if data.logs else 'simulated'} drives, "
         f"{hours:.2f} h in all. Brackets hold 95% intervals, by a bootstrap over {data.group or 'recordings'}."
     )
+    if data.from_speed:
+        report.note(
+            "The labels were derived from each log's speed, which no model was shown. Doubtful time is not scored."
+        )
     if seeds and len(seeds) > 1:
         report.note(f"A trained model's figures are means over the seeds {', '.join(map(str, seeds))}.")
         report_seeds(report, standings, seeds)

@@ -26,16 +26,16 @@ class Prediction:
 
     def check(self, data: DriveData) -> None:
         """Fail before the work, not after it."""
-        self._batch = Batch(self.results, Settings(), data.reading)
+        self._batch = Batch(self.results, Settings(data.by), data.reading)
         self._batch.is_fleet = True
-        self._whole = set(logs := join_partitions(data.to_predict))
+        self._whole = set(logs := join_partitions(data.to_predict, data.by))
         self._tables = set(logs) - set(data.to_predict)
         self._model: tuple[Model, str] | None = None
 
     def step(self, logs: list[str], model: Model, data: DriveData) -> None:
         self._model = self._model or (model, model_id(model))
         for log in (log for log in map(Path, filter(None, logs)) if log in self._whole):
-            if has_keys(log, data.reading(log)[1]):
+            if data.by or has_keys(log, data.reading(log)[1]):
                 self._tables.add(log)
             else:
                 self._run(log)

@@ -93,7 +93,7 @@ def score_models(models: Sequence[Model], drives: Sequence[DriveSource], backgro
         for index, model in enumerate(models):
             limits = aggressive_limits(model.aggressive)
             for mode in modes:
-                findings = model.find(example.recording, example.mount, mode == "causal", limits)
+                findings = model.find(example.to_score, example.mount, mode == "causal", limits)
                 sums[index, mode] = total([sums[index, mode], *_tallies(findings, example, model.config, background)])
     parts, seconds = gathered(sums), sum(gathered(seconds))
     return [

@@ -22,10 +22,11 @@ from imunet.models.files import read_model
 from imunet.models.stored import describe
 from imunet.train.callbacks import Figures, ModelChoice, StepLosses
 from imunet.train.checkpoints import OURS
+from imunet.train.data.cache import prune_shards
 from imunet.train.data.examples import Example
 from imunet.train.data.fingerprints import source_digest, weights_digest
 from imunet.train.data.module import DriveData, Split
-from imunet.train.data.shards import Crops, PreparedRows, prune_shards
+from imunet.train.data.shards import Crops, PreparedRows
 from imunet.train.optimization import Optimization, Progress
 from imunet.train.predicting import Prediction
 from imunet.train.ranks import gathered

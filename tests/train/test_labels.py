@@ -6,7 +6,8 @@ import pytest
 
 from imunet.errors import InputError
 from imunet.io import Label, write_labels
-from imunet.train.data.examples import classes_of, labelled_logs
+from imunet.train.data.examples import classes_of
+from imunet.train.data.finding import LogSource, labelled_logs
 from imunet.train.data.label_files import LabelFinder, PackedLabels
 from imunet.train.data.module import DriveData, Reading
 from imunet.train.data.tracks import Placer
@@ -92,9 +93,9 @@ def test_named_validation_logs_leave_training_and_each_log_has_its_mount(tmp_pat
 def test_a_label_file_is_chosen_by_name_and_errors_name_the_right_one(tmp_path):
     write(tmp_path, "a", [Label(0, 1, "ours")])
     write(tmp_path, "a", [Label(0, 1, "theirs")], "ground_truth")
-    assert [label.label for label in labelled_logs([tmp_path], finder=LabelFinder("ground_truth"))[0].labels] == [
-        "theirs"
-    ]
+    assert [
+        label.label for label in labelled_logs([tmp_path], LogSource(finder=LabelFinder("ground_truth")))[0].labels
+    ] == ["theirs"]
     write(tmp_path, "a", [Label(0, 1, "brake")] * 3, "events")
     write(tmp_path, "a", [Label(0, 1, "parked")], "states")
     (tmp_path / "a.labels.csv").unlink()

@@ -10,7 +10,7 @@ import torch
 
 from imunet.errors import InputError
 from imunet.models.files import read_model
-from imunet.train.data import DriveData, fingerprints, shards
+from imunet.train.data import DriveData, cache, fingerprints, shards
 from imunet.train.data.shards import ANCHOR, Crops, plan_shards, write_shards
 from imunet.train.recognizer.task import RecognizerTask
 
@@ -116,9 +116,9 @@ def test_idle_shards_beyond_a_budget_are_deleted_and_nothing_else(tmp_path, monk
     (users := tmp_path / "mine.npy").write_bytes(oldest.read_bytes())
     for days, path in enumerate((old, older, oldest, used, users), 2):
         os.utime(path, (time.time() - days * 86400,) * 2)
-    monkeypatch.setattr(shards, "SPARE_BYTES", 1.5 * old.stat().st_size)
+    monkeypatch.setattr(cache, "SPARE_BYTES", 1.5 * old.stat().st_size)
     written(tmp_path, [Counted(3)])
-    shards.prune_shards(tmp_path)
+    cache.prune_shards(tmp_path)
     assert set(tmp_path.iterdir()) == {old, used, fresh, users}
 
 

@@ -54,7 +54,8 @@ def drives_of(data: Drives, labels: str | None) -> tuple[list[DriveSource], list
         pool = data.pool()
         return list(pool.drives), pool.groups
     data.refuse(
-        ["index", "group", "track", "train_hours", "test_hours", "scenario"], "with label files of another name"
+        ["index", "group", "track", "train_hours", "test_hours", "scenario", "from_speed", "by", "cache"],
+        "with label files of another name",
     )
     paths = [Path(path) for path in ([data.logs] if isinstance(data.logs, str) else data.logs or [])]
     pairs = [(log, log.with_name(f"{log_name(log)}.{labels}.csv")) for log in find_logs(paths)]

@@ -81,9 +81,29 @@ GENERAL = FeatureSet(
         *LATERAL.taps[:5],
         Taps("pedal", 1.0, 2),
         Taps("horizontal", 1.0, 2),
+        Taps("jolt", 2.0),
         *LATERAL.taps[-3:],
         *(Taps(energy, 2.0) for energy in ("heave_change", "tilt_change", "surge_drift", "fast_accel")),
     ),
     ("known",),
 )
-FEATURE_SETS = {"still": STILL, "state": STATE, "lateral": LATERAL, "longitudinal": LONGITUDINAL, "general": GENERAL}
+# For a track of knocks and jerks, which are over in a second.
+BRIEF = FeatureSet(
+    (
+        Taps("jolt", 2.0),
+        *(Taps(energy, 1.0) for energy in ("heave_change", "tilt_change", "surge_change", "yaw_change", "surge_drift")),
+        Taps("fast_accel", 1.0),
+        Taps("pedal", 1.0),
+        Taps("sideways", 1.0),
+        Taps("yaw", 5 * DEGREE),
+    ),
+    (),
+)
+FEATURE_SETS = {
+    "still": STILL,
+    "state": STATE,
+    "lateral": LATERAL,
+    "longitudinal": LONGITUDINAL,
+    "general": GENERAL,
+    "brief": BRIEF,
+}

@@ -9,6 +9,7 @@ from torch import Tensor
 from imunet.models.base import Layout, Outputs
 from imunet.models.feed import Chunks
 from imunet.models.recognizer.chain import Chain
+from imunet.models.recognizer.own_classes import LEAST_BRIEF_STEPS, among, breaks, brief_classes, vertical_classes
 from imunet.models.recognizer.settings import EVENT_CLASSES, resolve
 from imunet.models.stepwise import StepModel
 from imunet.nn.frontend.aligned import Aligned
@@ -29,8 +30,8 @@ class Recognizer(StepModel):
     Args:
         states: the state classes; empty for a model without states.
         events: each event track's classes, without `none`.
-        settings: `width`, `vectors`, `kernel`, `scorer`, `heads`, `motion`, `kalman` and `hmm`, as `RecognizerTask`
-            takes them, except that a part is `{"name": its registered name, "settings": {...}}`.
+        settings: `width`, `vectors`, `kernel`, `scorer`, `heads`, `motion`, `kalman`, `hmm` and `own_classes`, as
+            `RecognizerTask` takes them, but a part is `{"name": its registered name, "settings": {...}}`.
     """
 
     def __init__(
@@ -39,11 +40,14 @@ class Recognizer(StepModel):
         super().__init__()
         self.name, self.config = self.kind, resolve(states, events, settings)
         self.states, self.tracks = list(states), {track: [NONE, *names] for track, names in events.items()}
+        own = self.config.get("own_classes", {})
+        self.brief, self.vertical = brief_classes(own), vertical_classes(own)
         self.causal, self.offline = Chain(self.config, "causal"), Chain(self.config, "offline")
 
     def layout(self, causal: bool) -> Layout:
         reach = (self.causal if causal else self.offline).reach
-        return Layout(self.states, self.tracks, reach.still + reach.state, reach.still + reach.event, reach.still + 1)
+        delays = reach.still + reach.state, reach.still + reach.event, reach.still + 1
+        return Layout(self.states, self.tracks, *delays, least_steps=dict.fromkeys(self.brief, LEAST_BRIEF_STEPS))
 
     def forward(self, frames: Tensor, mount: Tensor, memory: Memory) -> dict[str, Tensor]:
         return self._outputs(self.causal, self.front_end(frames, mount, memory / "front_end"), memory / "chain")
@@ -54,6 +58,10 @@ class Recognizer(StepModel):
         outputs = self._outputs(chain, aligned, Memory())
         for track in list(chain.classes)[1:]:
             outputs[f"{track}_path"] = chain.head(track).decode(outputs[f"{track}_probs"])
+        for track in self._tracks_with(self.brief):
+            path = outputs[f"{track}_path"]
+            is_brief = path.new_tensor([name in self.brief for name in self.tracks[track]])[path][..., None] > 0
+            outputs[f"{track}_path"] = path * ~breaks(is_brief, Memory())[..., 0]
         if self.states and "state" not in chain.classes:
             state = implied_states(outputs["state_probs"]).argmax(1)[outputs["lateral_path"]]
             outputs["state_path"] = state * (outputs["state_probs"][..., 0] < 0.5)
@@ -65,6 +73,9 @@ class Recognizer(StepModel):
         with torch.inference_mode():
             outputs = self.smooth(*self.align_log(chunks, mount, False))
         return {name: rows[0].cpu().numpy() for name, rows in outputs.items()}
+
+    def _tracks_with(self, classes: Sequence[str]) -> list[str]:
+        return [track for track, names in self.tracks.items() if not set(names).isdisjoint(classes)]
 
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
         scores, signals = chain(aligned.signals, memory)
@@ -93,6 +104,9 @@ class Recognizer(StepModel):
             outputs |= {"state_valid": valid, "state_reason": reason}
         for track, probs in event_probs.items():
             none = torch.eye(probs.shape[-1], dtype=still.dtype, device=still.device)[0]
+            if chain.causal and track in self._tracks_with(self.brief):
+                is_brief = among(probs, self.tracks[track], self.brief) & (probs.argmax(-1, keepdim=True) > 0)
+                probs = torch.where(breaks(is_brief, memory / f"{track}_breaks"), none, probs)
             outputs[f"{track}_probs"] = probs.where(known, none) if chain.needs_forward(track) else probs
         if self.tracks:
             finishing = [
@@ -101,6 +115,10 @@ class Recognizer(StepModel):
             # A live filter that gains its axes in mid-turn takes part of the pull for a bank.
             fresh = memory.highest("fresh", (~known).to(still.dtype), FRESH_STEPS) > 0.5 if chain.causal else ~known
             along = {"longitudinal": pedal, "lateral": torch.where(fresh, measured.horizontal, sideways)}
+            for track in self._tracks_with(self.vertical):
+                jolt = memory.delay(f"{track}_jolt", signals["jolt"][..., None], reach.event)
+                is_vertical = among(event_probs[track], self.tracks[track], self.vertical)
+                along[track] = torch.where(is_vertical, jolt, along.get(track, measured.horizontal))
             outputs["finishing"] = torch.cat(finishing, -1)
             outputs["intensity"] = (
                 torch.cat([along.get(track, measured.horizontal) for track in self.tracks], -1).abs() / GRAVITY

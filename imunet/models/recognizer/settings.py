@@ -12,11 +12,12 @@ from typing import Any, get_args
 from imunet import registry
 from imunet.errors import InputError
 from imunet.models.recognizer.feature_sets import FEATURE_SETS
+from imunet.models.recognizer.own_classes import SIZES, USUAL, brief_classes
 from imunet.nn.filter_bank import Form, Taps
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.motion import CuedMotion, KalmanMotion, MotionEstimator
 from imunet.nn.scorers import Scorer, SvmScorer
-from imunet.vocabulary import NONE, STATES, TRACKS
+from imunet.vocabulary import NONE, STATES, TRACKS, track_of
 
 Config = dict[str, Any]
 
@@ -27,6 +28,7 @@ EVENT_CLASSES = {track: [kind for kind in kinds if kind != "u_turn"] for track, 
 LASTING = (*STILL_CLASSES, NONE, "stationary", "straight")  # one phase; any other class is a manoeuvre
 MANOEUVRE_PHASES = 3
 PAST_SECONDS = 8.0
+BRIEF_REACH_SECONDS = 3.0  # the most that a head of brief classes alone looks to each side
 AHEAD_SECONDS = {"causal": {"still": 0.0, "state": 0.4}, "offline": {"still": 4.0, "state": 7.0}}
 EVENT_AHEAD_SECONDS = {"causal": 2.2, "offline": 7.0}
 # Two look-aheads add up, and the gap that brings out a log's last answers counts as a minute at most.
@@ -36,7 +38,7 @@ STILL_DIVISORS = {"width": 2, "vectors": 4}  # of the top level's sizes, for the
 
 SVM_SETTINGS = ("width", "vectors", "kernel")
 HEAD_SETTINGS = ("features", "context", "past", "ahead", "phases", "mirror", "scorer", *SVM_SETTINGS)
-TOP_SETTINGS = ("heads", "scorer", *SVM_SETTINGS, "motion", "kalman", "hmm")
+TOP_SETTINGS = ("heads", "scorer", *SVM_SETTINGS, "motion", "kalman", "hmm", "own_classes")
 
 
 def twin(name: str) -> str:
@@ -76,6 +78,8 @@ def resolve(
     with about("heads"):
         by_track = _mapping(top.get("heads", {}), list(classes))
     had = head_classes(start["states"], start["events"]) if start else {}
+    with about("own_classes"):
+        own_classes = _own_classes(events, top.get("own_classes", {}), start)
     # Offline, the usual states follow from the other heads, and so always agree with the events.
     implied = list(states) == list(STATES) and list(events.get("lateral", ())) == EVENT_CLASSES["lateral"]
     unused = dict.fromkeys(name for name in top if name in HEAD_SETTINGS)
@@ -95,7 +99,9 @@ def resolve(
                 layers = {"": top, f"heads.{track}.": own}
                 layers[f"heads.{track}.{mode}."] = _mapping(own.get(mode, {}), HEAD_SETTINGS)
             unused |= {prefix + name: None for prefix in layers for name in layers[prefix] if name in HEAD_SETTINGS}
-            head = _Head(trained.get(mode) or _defaults(track, names, mode, start), track, names)
+            head = _Head(
+                trained.get(mode) or _defaults(track, names, mode, start, brief_classes(own_classes)), track, names
+            )
             for prefix, layer in layers.items():
                 head.apply(prefix, layer)
             if mode in trained:
@@ -105,7 +111,22 @@ def resolve(
     if ignored := [name for name in unused if name not in used]:
         raise InputError(f"{', '.join(ignored)} would reach no head, since other settings or scorers take its place")
     config = {"states": list(states), "events": {track: list(names) for track, names in events.items()}}
-    return config | _chain_settings(top, start) | {"heads": heads}
+    return (
+        config | _chain_settings(top, start) | {"heads": heads} | ({"own_classes": own_classes} if own_classes else {})
+    )
+
+
+def _own_classes(events: Mapping[str, Sequence[str]], given: Any, start: Config | None) -> Config:
+    names = [name for names in events.values() for name in names if not track_of(name)]
+    had, given = start.get("own_classes", {}) if start else {}, _mapping(given, names)
+    own = {}
+    for name in (name for name in names if name in had or name in given):
+        with about(name):
+            own[name] = traits = USUAL | had.get(name, {}) | _mapping(given.get(name, {}), list(USUAL))
+            _switch(traits["brief"], "brief")
+            if traits["size"] not in SIZES:
+                raise InputError(f"size must be {' or '.join(SIZES)}, not {traits['size']!r}")
+    return own
 
 
 def _chain_settings(top: Mapping[str, Any], start: Config | None) -> Config:
@@ -131,9 +152,10 @@ def _require_same(changes: Sequence[str], what: str) -> None:
         )
 
 
-def _defaults(track: str, names: Sequence[str], mode: str, start: Config | None) -> Config:
+def _defaults(track: str, names: Sequence[str], mode: str, start: Config | None, brief: Sequence[str]) -> Config:
     usual = list(names) == list(STATES) if track == "state" else list(names[1:]) == EVENT_CLASSES.get(track)
-    features = track if usual or track == "still" else "general"
+    features = track if usual or track == "still" else "brief" if set(names) <= {NONE, *brief} else "general"
+    reach = BRIEF_REACH_SECONDS if features == "brief" else math.inf
     scorer = _part({"name": SvmScorer.kind}, Scorer, 2)
     if start:  # a new head is like the last one
         scorer = list(start["heads"].values())[-1]["causal"]["scorer"]
@@ -142,9 +164,9 @@ def _defaults(track: str, names: Sequence[str], mode: str, start: Config | None)
     return {
         "features": _features(features),
         "context": list(FEATURE_SETS[features].context),
-        "past": PAST_SECONDS,
-        "ahead": AHEAD_SECONDS[mode].get(track, EVENT_AHEAD_SECONDS[mode]),
-        "phases": {name: 1 if name in LASTING else MANOEUVRE_PHASES for name in names},
+        "past": min(PAST_SECONDS, reach),
+        "ahead": min(AHEAD_SECONDS[mode].get(track, EVENT_AHEAD_SECONDS[mode]), reach),
+        "phases": {name: 1 if name in (*LASTING, *brief) else MANOEUVRE_PHASES for name in names},
         "mirror": features in ("state", "lateral"),
         "scorer": scorer,
     }

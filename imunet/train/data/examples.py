@@ -1,18 +1,20 @@
 """Where labelled drives come from: the simulator, or a folder of the user's logs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from imunet.errors import InputError
-from imunet.io import Label, ReadOptions, Recording, find_logs, read_log, require_motion
-from imunet.train.data.label_files import LabelFinder, PackedLabels
-from imunet.train.data.tracks import Placer
-from imunet.vocabulary import NONE, STATES, TRACKS, UNKNOWN, check_mount
+from imunet.io import Label, ReadOptions, Recording, read_log, require_motion
+from imunet.io.find import log_name
+from imunet.train.data.fingerprints import file_stamps, files_of
+from imunet.train.data.label_files import PackedLabels
+from imunet.train.data.survey import Surveyed
+from imunet.vocabulary import NONE, STATES, TRACKS
 
 MIN_EXAMPLES = 3  # of a class
 OVERHANG_SECONDS = 1.0  # a label may end this long after its log
@@ -26,8 +28,14 @@ class Example:
     recording: Recording
     labels: list[Label]
     mount: str = "auto"
-    true_speed: np.ndarray | None = None  # (N,) m/s, even where the model is not shown it
+    true_speed: np.ndarray | None = None  # (N,) m/s, of a simulated drive, even where the model is not shown it
     unknown: Sequence[Label] = ()  # time that must not be taken for background
+    from_speed: bool = False  # the labels were derived from the log's speed
+
+    @property
+    def to_score(self) -> Recording:
+        """What a model may see when it is scored: not the speed that the answers came from."""
+        return replace(self.recording, speed=None) if self.from_speed else self.recording
 
 
 class DriveSource(Protocol):
@@ -46,37 +54,48 @@ class DriveSource(Protocol):
 
 @dataclass(frozen=True)
 class LabelledLog:
-    """A log beside its label file."""
+    """A log or one trip of a table, with its labels."""
 
     log: Path
-    label_file: Path
+    label_file: Path | None  # `None` for labels that were derived from speed
     labels: Collection[Label] | PackedLabels
     mount: str = "auto"
     options: ReadOptions | None = field(default=None, hash=False)
     state_file: Path | None = None  # where the states have a file of their own
     complete: tuple[str, ...] = ()  # the tracks on which every event is labelled
     unknown: tuple[Label, ...] = ()
+    part: Surveyed | None = field(default=None, hash=False)  # the trip, where `log` is a table
 
     @property
-    def files(self) -> list[Path]:
-        return sorted(file for file in self.log.rglob("*") if file.is_file()) if self.log.is_dir() else [self.log]
+    def name(self) -> str:
+        return self.part.origin.name if self.part else log_name(self.log)
+
+    @property
+    def title(self) -> str:
+        """Its path as it was given, and a trip's keys."""
+        return self.part.title if self.part else str(self.log)
 
     @property
     def key(self) -> str:
-        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in self.files]
-        return repr((stamps, self.labels, self.mount, self.options, self.complete, self.unknown))
+        samples = self.part.samples if self.part else file_stamps(self.log, self.options)
+        from_speed = self.label_file is None
+        return repr((samples, self.labels, self.mount, self.options, self.complete, self.unknown, from_speed))
 
     @property
     def seconds(self) -> float:
         """Sparse labels can end long before their log does."""
-        by_size = sum(file.stat().st_size for file in self.files) / BYTES_PER_SECOND
+        if self.part:
+            return self.part.seconds
+        by_size = sum(file.stat().st_size for file in files_of(self.log)) / BYTES_PER_SECOND
         return max([by_size, *(label.end for label in self.labels)])
 
     def where(self, label: Label) -> str:
+        if self.label_file is None:
+            return f"{self.title}, at {label.start:g} s"
         return f"{(label.track == 'state' and self.state_file) or self.label_file}, row {label.row}"
 
     def load(self) -> Example:
-        recording = read_log(self.log, self.options)
+        recording = self.part.read() if self.part else read_log(self.log, self.options)
         mount = (recording.mount or self.mount) if self.mount == "auto" else self.mount
         recording, end = require_motion(recording, mount), float(recording.time[-1])
         for label in self.labels:
@@ -86,39 +105,7 @@ class LabelledLog:
                     f"which lasts {end:.1f} s; times count from the log's first sample"
                 )
         quiet = [Label(0, end, NONE, track=track) for track in self.complete]
-        return Example(recording, [*quiet, *self.labels], mount, recording.speed, self.unknown)
-
-
-def labelled_logs(
-    paths: Iterable[str | Path],
-    mount: str = "auto",
-    finder: LabelFinder | None = None,
-    homes: Mapping[str, str] | None = None,
-    ignore: Collection[str] = (),
-) -> list[LabelledLog]:
-    """The logs in files and folders that have a label file.
-
-    `homes` is the track of each class that a model has. The classes in `ignore` become `unknown`.
-    """
-    paths, mount, finder = [Path(path) for path in paths], check_mount(mount), finder or LabelFinder()
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
-    found = {log: files for log in find_logs(paths) if (files := finder(log))}
-    if not found:
-        name = finder.name or "labels"
-        problem = f"{', '.join(map(str, paths))}: no log has a label file NAME.{name}.csv beside it"
-        raise InputError(". ".join(filter(None, (problem, finder.unused_corrections()))))
-    read = [files.read() for files in found.values()]
-    placer, logs = Placer(read, homes or {}), []
-    ignore = placer.classes_named(ignore)
-    for (log, files), labels in zip(found.items(), read, strict=True):
-        placed = [one._replace(label=UNKNOWN) if one.label in ignore else one for one in placer.spread(labels)]
-        known = PackedLabels(label for label in placed if label.label != UNKNOWN)
-        unknown = tuple(label for label in placed if label.label == UNKNOWN and label.track != "state")
-        complete = tuple(placer.event_tracks) if files.lists_every_event() else ()
-        logs.append(LabelledLog(log, next(filter(None, files)), known, mount, None, files.states, complete, unknown))
-    return logs
+        return Example(recording, [*quiet, *self.labels], mount, None, self.unknown, self.label_file is None)
 
 
 def own_logs(drives: Iterable[DriveSource]) -> list[LabelledLog]:

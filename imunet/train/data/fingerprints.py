@@ -1,4 +1,4 @@
-"""Digests of the code and the weights that prepare shards, so that no shard outlives a change to either."""
+"""Digests of the logs, the code and the weights that prepare shards, so that no shard outlives a change to any."""
 
 import inspect
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from pathlib import Path
 from torch import nn
 
 import imunet
+from imunet.io import ReadOptions, find_gps
 
 _DOWNSTREAM = ("cli", "compare", "export", "report")  # these take no part in preparing rows
 
@@ -29,6 +30,17 @@ def source_digest(classes: Iterable[type]) -> str:
 def _file_digest(file: Path) -> bytes:
     """Read once, since a process goes on running the code that it loaded."""
     return sha256(file.read_bytes()).digest()
+
+
+def files_of(log: Path) -> list[Path]:
+    return sorted(file for file in log.rglob("*") if file.is_file()) if log.is_dir() else [log]
+
+
+def file_stamps(log: Path, options: ReadOptions | None) -> list[tuple[str, int, int]]:
+    """These change whenever a log or its GPS file does."""
+    gps = Path(options.gps) if options and options.gps else find_gps(log) if log.is_file() else None
+    files = files_of(log) + ([gps] if gps and gps.exists() else [])
+    return [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 def weights_digest(module: nn.Module) -> str:

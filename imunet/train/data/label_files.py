@@ -1,7 +1,8 @@
 """Where a log's labels are kept, and how they are held in memory."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -13,8 +14,11 @@ from imunet.errors import InputError
 from imunet.io import Label, ReadOptions, find_labels, read_labels
 from imunet.io.find import log_name
 from imunet.io.results.corrections import Corrections
+from imunet.io.results.folders import safe_name
+from imunet.io.results.origin import Origin
 from imunet.io.results.result import EVENTS_FILE, STATES_FILE
 from imunet.io.tables.files import File
+from imunet.io.trips.partitions import table_top
 from imunet.report.wording import counted
 
 
@@ -59,16 +63,34 @@ class LabelFinder:
     name: str | None = None
     corrected: Path | None = None
     options: Callable[[Path], ReadOptions | None] | None = None  # to read a log with, should its file have changed
+    _listed: dict[Path, list[str]] = field(default_factory=dict, repr=False)  # each folder's label files, in order
 
     def __call__(self, log: Path) -> LabelFiles | None:
         if self.corrected and (folder := self._corrections.folder_of(log, self.options(log) if self.options else None)):
             return _existing(folder / EVENTS_FILE, folder / STATES_FILE)
-        stem = log_name(log)
-        if not self.name and not (log.parent / f"{stem}.labels.csv").is_file():
-            tables = _existing(log.parent / f"{stem}.{EVENTS_FILE}", log.parent / f"{stem}.{STATES_FILE}")
-            if tables:
-                return tables
-        return LabelFiles(found) if (found := find_labels(log, self.name)) else None
+        return self._beside(log.parent, log_name(log)) or _existing(find_labels(log, self.name))
+
+    def of_part(self, origin: Origin, title: str) -> LabelFiles | None:
+        """For one trip of a table. Its files lie beside the table, and have the name of its results."""
+        if self.corrected and (folder := self._corrections.folder_of_part(origin, title)):
+            return _existing(folder / EVENTS_FILE, folder / STATES_FILE)
+        return self._beside(_table(origin.path).parent, safe_name(origin.name))
+
+    def may_label_trips(self, log: Path) -> bool:
+        """Whether it is worth splitting, should it be a table."""
+        table = _table(log)
+        if table.parent not in self._listed:
+            ends = (f".{self.name or 'labels'}.csv", f".{EVENTS_FILE}", f".{STATES_FILE}")
+            self._listed[table.parent] = sorted(one.name for one in table.parent.iterdir() if one.name.endswith(ends))
+        names, prefix = self._listed[table.parent], safe_name(f"{log_name(table)}-")
+        place = bisect(names, prefix)
+        return bool(self.corrected) or any(name.startswith(prefix) for name in names[place : place + 1])
+
+    def _beside(self, folder: Path, stem: str) -> LabelFiles | None:
+        own = _existing(folder / f"{stem}.{self.name or 'labels'}.csv")
+        return (
+            own if own or self.name else _existing(folder / f"{stem}.{EVENTS_FILE}", folder / f"{stem}.{STATES_FILE}")
+        )
 
     def unused_corrections(self) -> str:
         """A sentence on the edited results that no log has taken so far, or nothing."""
@@ -86,6 +108,10 @@ class LabelFinder:
         return Corrections(self.corrected)
 
 
-def _existing(events: Path, states: Path) -> LabelFiles | None:
-    files = LabelFiles(*(path if path.is_file() else None for path in (events, states)))
+def _table(log: Path) -> Path:
+    return table_top(log) if log.is_dir() else log
+
+
+def _existing(events: Path | None, states: Path | None = None) -> LabelFiles | None:
+    files = LabelFiles(*(path if path and path.is_file() else None for path in (events, states)))
     return files if any(files) else None

@@ -1,7 +1,7 @@
 """The drives that a run trains, validates, tests and predicts on."""
 
 import filecmp
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -14,12 +14,17 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info
 from torch.utils.data import DataLoader, DistributedSampler
 
+from imunet.batch import gather_logs
 from imunet.errors import InputError
 from imunet.io import ReadOptions, find_logs
 from imunet.io.find import log_name
+from imunet.io.results.origin import data_of
+from imunet.io.trips.keys import column_names
 from imunet.report.fleet import is_fleet_file
 from imunet.report.wording import counted
-from imunet.train.data.examples import MIN_EXAMPLES, DriveSource, Example, LabelledLog, labelled_logs, own_logs
+from imunet.train.data.cache import DEFAULT_CACHE
+from imunet.train.data.examples import MIN_EXAMPLES, DriveSource, Example, LabelledLog, own_logs
+from imunet.train.data.finding import LogSource, labelled_logs
 from imunet.train.data.label_files import LabelFinder
 from imunet.train.data.shards import Crops, PreparedRows, plan_shards, write_shards
 from imunet.train.data.simulated import simulated_drives
@@ -31,7 +36,19 @@ CROPS_PER_LENGTH = 4  # training crops overlap, so that their edges fall in many
 VAL_SHARE = 0.2
 HELD_OUT_SHARE, MAX_HELD_OUT_HOURS = 1 / 8, 6.0
 # The settings that say which logs there are, and how to read them.
-LOG_SETTINGS = ("logs", "val_logs", "test_logs", "predict_logs", "mount", "read", "labels", "corrected", "ignore")
+LOG_SETTINGS = (
+    "logs",
+    "val_logs",
+    "test_logs",
+    "predict_logs",
+    "mount",
+    "read",
+    "labels",
+    "corrected",
+    "ignore",
+    "by",
+    "from_speed",
+)
 _EMPTY: dict[Split, str] = {
     "train": "there is nothing to train on; set data.logs or data.simulated_hours",
     "val": "there is nothing to validate on; set data.val_logs or data.held_out_hours",
@@ -79,7 +96,7 @@ class DriveData(LightningDataModule):
     """Simulated drives, your own labelled logs, or both.
 
     Args:
-        logs: files or folders of logs, each beside its `NAME.labels.csv`.
+        logs: files, folders or tables of logs, each beside its `NAME.labels.csv`.
         val_logs: logs to validate on. Without them, `val_share` of `logs` is set aside, by whole recordings.
         test_logs: logs for `imunet test`, apart from all others. A run without `logs` tests on fresh simulation.
         predict_logs: logs for `imunet predict`, which need no labels. By default `test_logs`, or else `logs`.
@@ -101,6 +118,8 @@ class DriveData(LightningDataModule):
         corrected: a folder of results that you have corrected. Their `events.csv` and `states.csv` are the labels.
         ignore: classes to leave out, such as one that is too rare. Their time counts as unknown.
         min_batches: in an epoch. With little data, crops are cut closer together to make up this many.
+        from_speed: derive the labels from each log's own speed and gyro, as `imunet label` does. No label file is read.
+        by: the columns to split tables into trips by, as for `imunet recognize`.
     """
 
     def __init__(
@@ -119,12 +138,14 @@ class DriveData(LightningDataModule):
         balance: float | None = None,
         batch_size: int = 16,
         workers: int = 0,
-        cache: str = "runs/shards",
+        cache: str = DEFAULT_CACHE,
         read: list[Reading] | None = None,
         labels: str | None = None,
         corrected: str | None = None,
         ignore: list[str] | None = None,
         min_batches: int = 0,
+        from_speed: bool = False,
+        by: str | list[str] | None = None,
     ) -> None:
         super().__init__()
         if not (0 <= val_share < 1 and 0 <= (balance or 0) < 1):
@@ -140,6 +161,7 @@ class DriveData(LightningDataModule):
         self.read = [replace(entry, mount=check_mount(entry.mount or mount)) for entry in read or []]
         self.finder = LabelFinder(labels, Path(corrected) if corrected else None, self._options)
         self.ignore, self.first_epoch, self.min_batches = ignore or [], 0, min_batches
+        self.from_speed, self.by = from_speed, None if by is None else column_names(by)
         self.homes: dict[str, str] = {}  # the track of each class in the model that is trained on or scored
 
     def reading(self, log: Path) -> tuple[str, Reading | None]:
@@ -154,7 +176,11 @@ class DriveData(LightningDataModule):
         """A mistyped pattern would leave its logs with the wrong units or mount."""
         given = (self.logs, self.val_logs, self.test_logs, self.predict_logs)
         logs = [
-            log for part in given for path in _paths(part) if self.read and path.exists() for log in _found(str(path))
+            log
+            for part in given
+            for path in _paths(part)
+            if self.read and path.exists()
+            for log in gather_logs([path], self.by)
         ]
         used = [self._options(log) for log in logs]
         for entry in self.read:
@@ -170,9 +196,16 @@ class DriveData(LightningDataModule):
         labelled = self.logs or self.val_logs or self.test_logs
         held_out_is_simulated = not (self.logs or (self.val_logs and self.test_logs))
         no_labels = "there are no labelled logs; set data.logs"
+        from_speed = "data.from_speed reads no label file"
+        if self.from_speed and self.unlabelled == "background":
+            raise InputError("data.unlabelled cannot be background, since labels from speed leave out what is in doubt")
         for name, is_given, has_effect, why in (
             ("labels", self.finder.name, labelled, no_labels),
             ("corrected", self.finder.corrected, labelled, no_labels),
+            ("labels", self.finder.name, not self.from_speed, from_speed),
+            ("corrected", self.finder.corrected, not self.from_speed, from_speed),
+            ("from_speed", self.from_speed, labelled, "there are no logs; set data.logs"),
+            ("by", self.by is not None, labelled or self.predict_logs, "there are no logs; set data.logs"),
             ("ignore", self.ignore, labelled, no_labels),
             ("mount", self.mount != "auto", labelled or self.predict_logs, "there are no logs; set data.logs"),
             ("val_share", self.val_share != VAL_SHARE, self.logs, "there are no logs to share out; set data.logs"),
@@ -195,8 +228,8 @@ class DriveData(LightningDataModule):
         own, val, test = self._labelled()
         _check_apart(test, [*own, *val])
         if val:
-            held = {log.log for log in val}
-            own = [log for log in own if log.log not in held]
+            held = {log.title for log in val}
+            own = [log for log in own if log.title not in held]
         elif own:
             own, val = self.set_aside(own)
         hours = (self.simulated_hours, self.held_out_hours, self.held_out_hours)
@@ -207,21 +240,19 @@ class DriveData(LightningDataModule):
         """The three settings' logs. They are read together, so that a class has one track in all of them."""
         settings = {"logs": self.logs, "val_logs": self.val_logs, "test_logs": self.test_logs}
         paths = [path for logs in settings.values() for path in _paths(logs)]
-        labelled = {}
-        for log in labelled_logs(paths, self.mount, self.finder, self.homes, self.ignore) if paths else []:
-            mount, options = self.reading(log.log)
-            labelled[log.log.resolve()] = replace(log, mount=mount, options=options)
+        source, labelled = LogSource(self.reading, self.finder, self.by, self.from_speed, self.cache), defaultdict(list)
+        for log in labelled_logs(paths, source, self.homes, self.ignore) if paths else []:
+            labelled[log.log.resolve()].append(log)
         self._check_patterns()
         if unused := self.finder.unused_corrections():
             rank_zero_info(unused)
         parts = []
         for name, logs in settings.items():
-            found = _found(logs)
-            parts.append([labelled[log.resolve()] for log in found if log.resolve() in labelled])
+            found = gather_logs(_paths(logs), self.by)
+            parts.append([drive for log in found for drive in labelled[log.resolve()]])
             if found and not parts[-1]:
-                raise InputError(f"no log in data.{name} has a label file beside it")
-            if bare := [log for log in found if log.resolve() not in labelled]:
-                rank_zero_info(f"Left out {counted(len(bare), 'log')} without a label file, such as {bare[0]}.")
+                lacking = "can be labelled from its speed" if self.from_speed else "has a label file beside it"
+                raise InputError(f"no log in data.{name} {lacking}")
         return parts
 
     def set_aside(self, logs: list[LabelledLog]) -> tuple[list[LabelledLog], list[LabelledLog]]:
@@ -304,11 +335,17 @@ class DriveData(LightningDataModule):
 
 def _check_apart(test: list[LabelledLog], others: list[LabelledLog]) -> None:
     """Refuse a test log that is also trained or validated on, under its own name or as a copy."""
-    by_size: dict[int, list[Path]] = {}
+
+    def likeness(drive: LabelledLog) -> int | str:
+        return data_of(drive.part.origin.content) if drive.part else drive.log.stat().st_size
+
+    alike: dict[int | str, list[LabelledLog]] = {}
     for other in others if test else []:
-        by_size.setdefault(other.log.stat().st_size, []).append(other.log)
-    for log in (drive.log for drive in test):
-        for twin in by_size.get(log.stat().st_size, []):
-            if log.samefile(twin) or filecmp.cmp(log, twin, shallow=False):
-                copy = "" if log == twin else f", as {twin}"
-                raise InputError(f"{log} is a test log, but is also in data.logs or data.val_logs{copy}; keep it apart")
+        alike.setdefault(likeness(other), []).append(other)
+    for drive in test:
+        for twin in alike.get(likeness(drive), []):
+            if drive.part or drive.log.samefile(twin.log) or filecmp.cmp(drive.log, twin.log, shallow=False):
+                copy = "" if drive.title == twin.title else f", as {twin.title}"
+                raise InputError(
+                    f"{drive.title} is a test log, but is also in data.logs or data.val_logs{copy}; keep it apart"
+                )

@@ -1,11 +1,8 @@
 """Drives prepared once into memory-mapped files, so that memory does not grow with the data."""
 
-import os
-import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,15 +15,12 @@ from torch.utils.data import DataLoader, Dataset
 
 from imunet.errors import InputError
 from imunet.io.atomic import atomic_path
-from imunet.train.data.examples import DriveSource, Example, own_logs
+from imunet.train.data.cache import STAMP_SECONDS, mark_used
+from imunet.train.data.examples import DriveSource, Example, LabelledLog, own_logs
 
 SHARD_SECONDS = 4 * 3600
 ANCHOR = "anchor"  # an optional column: a class number on one row of each label, and -1 elsewhere
 MAX_ANCHORS = 4096  # of a class; a random sample stands for any more
-# A shard's modification time tells when a run last used it, to within `STAMP_SECONDS`.
-STAMP_SECONDS, IDLE_SECONDS = 3600, 24 * 3600
-SPARE_BYTES = 2**31  # of idle shards, for runs that come back to them
-_OURS = re.compile(r"([0-9a-f]{24}|\.[0-9a-f]{32})\.npy")  # a shard, or what a killed writer left
 
 PreparedRows = dict[str, np.ndarray]  # columns of one length
 Prepare = Callable[[Example], PreparedRows]
@@ -37,36 +31,14 @@ def plan_shards(drives: Sequence[DriveSource], recipe: str, folder: Path) -> dic
     groups: list[list[DriveSource]] = []
     seconds = float("inf")
     for drive in drives:
-        if seconds >= SHARD_SECONDS:
+        # Simulation has shards of its own, which outlast a change to the logs.
+        if seconds >= SHARD_SECONDS or isinstance(drive, LabelledLog) != isinstance(groups[-1][-1], LabelledLog):
             groups.append([])
             seconds = 0
         groups[-1].append(drive)
         seconds += max(drive.seconds, 60)
     names = (sha256(repr([recipe, *(drive.key for drive in group)]).encode()).hexdigest()[:24] for group in groups)
     return {folder / f"{name}.npy": group for name, group in zip(names, groups, strict=True)}
-
-
-def _mark_used(shards: Iterable[Path]) -> None:
-    for path in shards:
-        with suppress(OSError):  # not written yet, or on a read-only disk
-            if time.time() - path.stat().st_mtime > STAMP_SECONDS:
-                os.utime(path)
-
-
-def prune_shards(folder: Path) -> None:
-    """Delete the longest idle shards beyond `SPARE_BYTES`. Those of the last day may belong to a run under way."""
-    idle = []
-    for path in folder.glob("*.npy"):
-        with suppress(OSError):  # another node got here first
-            status = path.stat()
-            if _OURS.fullmatch(path.name) and time.time() - status.st_mtime > IDLE_SECONDS:
-                idle.append((status.st_mtime, status.st_size, path))
-    spare = SPARE_BYTES
-    for _, size, path in sorted(idle, reverse=True):
-        spare -= size
-        if spare < 0:
-            with suppress(OSError):
-                path.unlink()
 
 
 class _Writer(Dataset[str]):
@@ -98,7 +70,7 @@ class _Writer(Dataset[str]):
 
 def write_shards(plan: Mapping[Path, list[DriveSource]], prepare: Prepare, start: float = 0.0) -> None:
     """Write those that are missing. Nodes that share a folder share the work, if each has its own `start` in [0, 1)."""
-    _mark_used(plan)
+    mark_used(plan)
     missing = [shard for shard in plan.items() if not shard[0].exists()]
     first = int(start * len(missing))
     # Logs before simulation, so that a mistake in one is found early.
@@ -134,7 +106,7 @@ class Crops(Dataset[dict[str, Tensor]]):
         """Mapped afresh each time, so that pages and file handles are let go."""
         if time.monotonic() - self._marked > STAMP_SECONDS:
             self._marked = time.monotonic()
-            _mark_used(self.shards)
+            mark_used(self.shards)
         try:
             return np.load(self.shards[shard], mmap_mode="r")
         except (ValueError, EOFError) as error:

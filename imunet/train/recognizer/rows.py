@@ -14,13 +14,13 @@ from imunet.models.recognizer.model import Recognizer
 from imunet.models.recognizer.settings import MANOEUVRE_PHASES, MODES
 from imunet.models.stepwise import tail_seconds
 from imunet.nn.frontend.aligned import SIGNALS
-from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.memory import Memory
 from imunet.runs import runs
 from imunet.train.data.examples import Example
 from imunet.train.data.shards import ANCHOR, PreparedRows
 from imunet.train.data.targets import SHORTEST_EVENT, UNLABELLED, label_steps, positions, step_classes, widened
 from imunet.train.recognizer.implied import ALLOWED, allowed_laterals, without_contradictions
+from imunet.train.recognizer.speeds import target_speed, with_reference_shown, with_speed_hidden
 from imunet.vocabulary import NONE, STATES
 
 GUESSED = "guessed"  # a column beside `classes`, true where the class is the teacher's
@@ -38,10 +38,11 @@ class RowMaker:
     on_logs: bool = False  # the labels may be sparse or brief, which the simulator's never are
     teacher: Recognizer | None = None
     taught: list[str] = field(default_factory=list)
+    hide_speed: float = 0.0  # the share of a log for which its speed is no input
 
     def recipe(self) -> str:
         weights = self.teacher and sum(float(weight.double().sum()) for weight in self.teacher.state_dict().values())
-        settings = self.model.causal.classes, self.background, self.taught, self.on_logs
+        settings = self.model.causal.classes, self.background, self.taught, self.on_logs, self.hide_speed
         return repr([*settings, weights, self._tail_seconds(), self._splits_cores()])
 
     def _tail_seconds(self) -> float:
@@ -54,12 +55,14 @@ class RowMaker:
     @torch.inference_mode()
     def __call__(self, example: Example) -> PreparedRows:
         model, clock = self.model, Clock()
-        chunks = log_chunks(example.recording, clock, self._tail_seconds())
+        is_log = example.true_speed is None
+        recording = with_speed_hidden(example.recording, self.hide_speed) if is_log else example.recording
+        chunks = log_chunks(recording, clock, self._tail_seconds())
         modes = model.align_log(chunks, example.mount, *(mode == "causal" for mode in MODES))
         signals = {mode: aligned.signals for mode, aligned in zip(MODES, modes, strict=True)}
         rows = {mode: aligned[0].cpu().numpy() for mode, aligned in signals.items()}
         yaw_rate = rows["offline"][:, SIGNALS.index("yaw")]
-        speed = _speed(example, clock, len(yaw_rate))
+        speed = target_speed(example, clock, modes[MODES.index("offline")])
 
         columns, anchors, first_class = [], np.full(len(speed), -1, np.int16), 0
         for track, names in model.causal.classes.items():
@@ -80,8 +83,13 @@ class RowMaker:
         if implied := self.on_logs and bool(model.states) and "state" not in model.offline.classes:
             rows[ALLOWED] = allowed_laterals(targets, model.causal.classes)
         if self.teacher is not None:
-            rows[GUESSED] = targets < 0
-            targets = np.where(rows[GUESSED], self._guesses(self.teacher, signals), targets)
+            rows[GUESSED] = (targets < 0) & is_log
+            if rows[GUESSED][rows["offline"][:, SIGNALS.index("valid")] > 0.5].any():
+                if example.from_speed:
+                    signals = {mode: with_reference_shown(own, speed) for mode, own in signals.items()}
+                # Speed leaves out the close calls. If the teacher did too, the rarer class would lose them all.
+                guesses = self._guesses(self.teacher, signals, 0 if example.from_speed else SURE)
+                targets = np.where(rows[GUESSED], guesses, targets)
         if implied:
             lateral = list(model.causal.classes).index("lateral")
             targets[:, lateral] = without_contradictions(targets[:, lateral], rows[ALLOWED])
@@ -98,7 +106,7 @@ class RowMaker:
             return [label if label.label == NONE else widened(label, SHORTEST_EVENT) for label in own]
         return own
 
-    def _guesses(self, teacher: Recognizer, signals: Mapping[str, Tensor]) -> np.ndarray:
+    def _guesses(self, teacher: Recognizer, signals: Mapping[str, Tensor], least_chance: float) -> np.ndarray:
         """(steps, heads), from the offline chain wherever it has the head."""
         heads = self.model.causal.classes
         guesses, left = np.full((signals["causal"].shape[1], len(heads)), UNLABELLED, np.int16), set(self.taught)
@@ -108,7 +116,7 @@ class RowMaker:
             for track in left & scores.keys():
                 chance, guess = scores[track].classes[0, chain.delay(track) :].max(-1)
                 renumbered = np.array([heads[track].index(name) for name in chain.classes[track]])
-                sure = np.where(chance.numpy() > SURE, renumbered[guess.numpy()], UNLABELLED)
+                sure = np.where(chance.numpy() > least_chance, renumbered[guess.numpy()], UNLABELLED)
                 guesses[: len(sure), list(heads).index(track)] = sure
             left -= scores.keys()
         return guesses
@@ -119,12 +127,3 @@ def _through(column: np.ndarray) -> np.ndarray:
     starts, ends = runs(column)
     lengths = ends - starts
     return ((np.arange(len(column)) - starts.repeat(lengths) + 0.5) / lengths.repeat(lengths)).astype(np.float32)
-
-
-def _speed(example: Example, clock: Clock, steps: int) -> np.ndarray:
-    """(steps,) m/s, NaN where it was not measured."""
-    speed = np.full(steps, np.nan, np.float32)
-    if example.true_speed is not None and (measured := np.isfinite(example.true_speed)).any():
-        times, stamps = clock.log_time(np.arange(steps) * STEP_SECONDS), example.recording.time[measured]
-        speed[:] = np.abs(np.interp(times, stamps, example.true_speed[measured], np.nan, np.nan))
-    return speed

@@ -1,5 +1,6 @@
 """Training the default model."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from imunet.errors import InputError
 from imunet.models.base import Model
 from imunet.models.recognizer.chain import Chain
 from imunet.models.recognizer.model import Recognizer
+from imunet.models.recognizer.own_classes import USUAL
 from imunet.models.recognizer.settings import MODES, about, resolve
 from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.frontend.framing import STEP_SECONDS
@@ -24,9 +26,11 @@ from imunet.train.ranks import mean_counts
 from imunet.train.recognizer.classes import Heads, choose_heads, heads_of, learnt
 from imunet.train.recognizer.classic import fit_head
 from imunet.train.recognizer.implied import ALLOWED
+from imunet.train.recognizer.own_classes import own_class_traits
 from imunet.train.recognizer.parts import model_settings
 from imunet.train.recognizer.rows import GUESSED, THROUGH, RowMaker
 from imunet.train.task import Batch, Task
+from imunet.vocabulary import track_of
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
 PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.25
@@ -81,6 +85,10 @@ class RecognizerTask(Task):
         heads: for `still`, `state` or an event track: its `features`, `context`, `past` and `ahead` in seconds,
             `phases`, `mirror`, `scorer`, `width`, `vectors` and `kernel`; and `causal` or `offline`, which hold any
             of those for one mode.
+        hide_speed: the share of your logs for which their speed is the target, but no input.
+        speed_weight: of the speed's error in the loss, beside each head's surprise.
+        own_classes: for an event class of your own, its `size`, `horizontal` or `vertical`, and whether it is `brief`.
+            By default the labels tell.
     """
 
     model: Recognizer
@@ -99,16 +107,26 @@ class RecognizerTask(Task):
         scorer: dict | str | None = None,
         motion: dict | str | None = None,
         heads: dict | None = None,
+        hide_speed: float = 0.8,
+        speed_weight: float = SPEED_WEIGHT,
+        own_classes: dict | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if not crop_seconds >= MIN_CROP_SECONDS:
             raise InputError(f"crop_seconds must be {MIN_CROP_SECONDS} or more, not {crop_seconds}")
+        if not 0 <= hide_speed <= 1:
+            raise InputError(f"hide_speed is a share from 0 to 1, not {hide_speed}")
+        if not 0 <= speed_weight < math.inf:
+            raise InputError(f"speed_weight must be 0 or more, not {speed_weight}")
         if keep_classes and self.start_from is None:
             raise InputError("keep_classes keeps the classes of start_from, which is not set")
         svm, parts = {"width": width, "vectors": vectors, "kernel": kernel}, {"scorer": scorer, "motion": motion}
-        self.settings = model_settings(svm | parts | {"heads": heads, "kalman": kalman, "hmm": hmm})
+        self.settings = model_settings(
+            svm | parts | {"heads": heads, "kalman": kalman, "hmm": hmm, "own_classes": own_classes}
+        )
         self.crop, self.keep_classes = round(crop_seconds / STEP_SECONDS), keep_classes
+        self.hide_speed, self.speed_weight = hide_speed, speed_weight
         self.inherited: list[str] = []  # the heads whose weights come from the starting model
 
     def build(self, data: DriveData, start: Model | None) -> None:
@@ -121,9 +139,9 @@ class RecognizerTask(Task):
         if any(not set(names) <= set(heads.get(track, ())) for track, names in had.items()):
             rank_zero_info("The starting model's other classes are left out; model.keep_classes keeps them.")
         events = {track: names for track, names in heads.items() if track != "state"}
-        config = resolve(
-            heads.get("state", []), events, self.settings, self.resumed_config or (start.config if start else None)
-        )
+        settings = self.settings | {"own_classes": self._own_classes(drives, events, had)}
+        source = self.resumed_config or (start.config if start else None)
+        config = resolve(heads.get("state", []), events, settings, source)
         self._use(data, Recognizer(**config))
         delay = STEP_SECONDS * max(chain.delay(track) for _, chain in self._chains() for track in chain.classes)
         if self.crop * STEP_SECONDS < (least := delay + MIN_JUDGED_SECONDS):
@@ -131,6 +149,19 @@ class RecognizerTask(Task):
         self._read_labels_of(drives, had)
         if start:
             self._inherit(start, drives)
+
+    def _own_classes(self, drives: Sequence[DriveSource], events: Heads, had: Heads) -> Any:
+        """What the labels show of each new class, unless the settings say otherwise."""
+        given, old = self.settings.get("own_classes", {}), {name for names in had.values() for name in names}
+        new = [name for names in events.values() for name in names if not (track_of(name) or name in old)]
+        if self.resumed_config or not all(isinstance(traits, dict) for traits in given.values()):
+            return given
+        traits = own_class_traits(own_logs(drives), new)
+        traits |= {name: traits.get(name, {}) | chosen for name, chosen in given.items()}
+        for name in filter(traits.__contains__, new):
+            own = USUAL | traits[name]
+            rank_zero_info(f"{name}: {'brief, ' * (own['brief'] is True)}sized by its {own['size']} peak")
+        return traits
 
     def adopt(self, data: DriveData, model: Model) -> None:
         if not isinstance(model, Recognizer):
@@ -141,7 +172,8 @@ class RecognizerTask(Task):
 
     def _use(self, data: DriveData, model: Recognizer) -> None:
         self.model = model
-        self.rows = RowMaker(model, list(model.tracks) if data.unlabelled == "background" else [])
+        background = list(model.tracks) if data.unlabelled == "background" else []
+        self.rows = RowMaker(model, background, hide_speed=self.hide_speed)
 
     def assemble(self, data: DriveData, stage: str) -> None:
         fresh = not hasattr(self, "model")
@@ -281,4 +313,4 @@ class RecognizerTask(Task):
                 counts.append(allowed.any(-1).sum())
             speed = _late(batch["speed"], chain.reach.still, float("nan"))
             speed_terms.append(speed_loss(signals, speed))
-        return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + SPEED_WEIGHT * sum(speed_terms)
+        return (torch.stack(sums) / mean_counts(torch.stack(counts))).sum() + self.speed_weight * sum(speed_terms)
