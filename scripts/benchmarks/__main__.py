@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ import torch
 from benchmarks.harness import Bench, Case, Measurement, Outcome
 
 CPU = torch.device("cpu")
+SUITES = ("targets", "sweeps")
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 MODULES = sorted({found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])} - {"__main__", "harness"})
 
@@ -72,11 +74,14 @@ def _selected(
     options: argparse.Namespace, device: torch.device, absent: set[str]
 ) -> Iterator[tuple[Case, Case | None]]:
     """Each case that is asked for, and on a GPU the CPU's case of the same work and size."""
-    for name in options.modules or MODULES:
-        on_cpu, passed = _cases(name, options.suite, CPU, absent), {}
-        for case in _cases(name, options.suite, device, absent):
-            if not re.search(options.only, f"{case.work} {case.size}", re.IGNORECASE):
+    done = set()
+    for suite, name in product(SUITES if options.suite == "all" else [options.suite], options.modules or MODULES):
+        on_cpu, passed = _cases(name, suite, CPU, absent), {}
+        for case in _cases(name, suite, device, absent):
+            title = f"{case.work} {case.size}"
+            if title in done or not re.search(options.only, title, re.IGNORECASE):
                 continue
+            done.add(title)
             while device != CPU and (case.work, case.size) not in passed and (other := next(on_cpu, None)):
                 passed[other.work, other.size] = other
             yield case, passed.pop((case.work, case.size), None)
@@ -85,7 +90,7 @@ def _selected(
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"any of {', '.join(MODULES)} (default: all)")
-    parser.add_argument("--suite", choices=["targets", "sweeps"], default="targets")
+    parser.add_argument("--suite", choices=[*SUITES, "all"], default="targets")
     parser.add_argument("--only", default="", metavar="REGEX", help="keep the rows whose work and size match")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--clock", choices=list(CLOCKS), default="wall", help="cpu: CPU seconds, for a busy machine")

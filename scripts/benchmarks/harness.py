@@ -2,18 +2,23 @@
 
 import contextlib
 import ctypes
+import operator
 import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 SAMPLE_SECONDS = 0.25  # a callable is repeated for this long
 ENOUGH_SECONDS = 0.5  # or, if it takes longer than this, timed once
+SLOW_SECONDS = 2.0  # a first run that compiles nothing and takes this long would gain little from being warm
 _PROCESS = Path("/proc/self")
 
 
@@ -22,7 +27,7 @@ class Peer:
     """Another library's way to do the work.
 
     `build` imports the library, prepares its inputs and returns the callable to time, which must wait for its result
-    (`jax.block_until_ready`). A `slow` peer compiles nothing and takes seconds, so its first run is the one timed.
+    (`jax.block_until_ready`). A `slow` peer is compiled by then, so a first run of seconds is the one timed.
     """
 
     name: str
@@ -60,6 +65,26 @@ class Outcome:
     peers: dict[str, Measurement] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
     mismatches: list[str] = field(default_factory=list)
+
+
+def on_threads(calls: Sequence[Callable[[], Any]]) -> Callable[[], list[Any]]:
+    """A callable that makes all the calls at once."""
+    if len(calls) == 1:
+        return lambda: [calls[0]()]
+    pool = ThreadPoolExecutor(len(calls))
+    return lambda: list(pool.map(operator.call, calls))
+
+
+def compiled_by_jax(function: Callable[..., Any], parts: Sequence[Sequence[np.ndarray]]) -> Callable[[], list[Any]]:
+    """`function`, compiled already, on each part's arguments in a thread of its own."""
+    import jax
+
+    wide = parts[0][0].dtype == np.float64
+    jax.config.update("jax_enable_x64", bool(wide))
+    jitted, parts = jax.jit(function), jax.device_put(parts)
+    with jax.default_matmul_precision("highest"):  # a GPU would round to TF32
+        calls = [partial(jitted.lower(*part).compile(), *part) for part in parts]
+    return on_threads([lambda call=call: jax.block_until_ready(call()) for call in calls])
 
 
 def _wait_until_idle() -> None:
@@ -104,12 +129,14 @@ class Bench:
     def measure(self, run: Callable[[], Any], slow: bool = False) -> tuple[Measurement, Any]:
         """The median time of warm runs, the memory that one run adds, and its result."""
         _wait_until_idle()
-        if not slow:
-            self._timed(run)
-        peak = _watch_memory(self.device)
-        seconds, result = self._timed(run)
-        peak_bytes = peak()
-        if not slow and seconds < ENOUGH_SECONDS:
+        for warm in (False, True):
+            peak = _watch_memory(self.device)
+            seconds, result = self._timed(run)
+            peak_bytes = peak()
+            if warm or (slow and seconds >= SLOW_SECONDS):
+                break
+            result = None  # frees its memory
+        if seconds < ENOUGH_SECONDS:
             times: list[float] = []
             while sum(times) < SAMPLE_SECONDS:
                 times.append(self._timed(run)[0])

@@ -1,12 +1,12 @@
-"""The HMM filter, smoother, Viterbi, gradient and Baum–Welch step, against hmmlearn, dynamax and cuthbert.
+"""The HMM filter, smoother, Viterbi, gradient and Baum–Welch step, against hmmlearn, dynamax, pomegranate and cuthbert.
 
 The peers get every advantage that they can use. hmmlearn's compiled routines are called directly, on float64 (its only
 precision) whose exponentials are ready. JAX compiles only the outputs that are compared. Both are also run on threads.
+pomegranate loops over time in Python, and runs only on short sequences.
 """
 
 import copy
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.harness import Case, Peer
+from benchmarks.harness import Case, Peer, compiled_by_jax, on_threads
 from imunet.functional import hmm_filter, hmm_smooth, viterbi
 from imunet.nn import HMM, GaussianEmissions
 
 TARGET_SIZES = [(1, 180_000, 8), (1, 171_113, 7), (64, 16_384, 8), (67, 15_013, 9), (64, 16_384, 24), (71, 14_009, 23)]
+SHIPPED_SIZE = (1, 18_000, 16)  # one track of an hour
 GPU_SIZES = [(1, 1_800_000, 8), (4096, 440, 8)]
 BAUM_WELCH_SIZES = [(180_000, 16, 9), (163_841, 13, 7)]
 SWEEP_SIZES = [
@@ -26,6 +27,7 @@ SWEEP_SIZES = [
     *((batch, 1000, 8) for batch in (1, 8, 64, 512, 4096)),
     *((1, steps, 8) for steps in (100, 1800, 18_000, 180_000, 1_800_000)),
 ]
+PYTHON_STEPS = 2048
 PARALLEL_PEER_NUMBERS = 2**30  # the parallel peers hold several K × K matrices for each step
 
 
@@ -55,13 +57,6 @@ class Problem:
         return [torch.from_numpy(x).to(self.device) for x in self.arrays]
 
 
-def _on_threads(function: Callable[..., Any], parts: list[Any]) -> Callable[[], list[Any]]:
-    if len(parts) == 1:
-        return lambda: [function(parts[0])]
-    pool = ThreadPoolExecutor(torch.get_num_threads())
-    return lambda: list(pool.map(function, parts))
-
-
 def _hmmlearn(work: str, problem: Problem) -> Callable[[], Any]:
     from hmmlearn import _hmmc
 
@@ -78,7 +73,7 @@ def _hmmlearn(work: str, problem: Problem) -> Callable[[], Any]:
 
     inputs = log_likelihoods if work == "Viterbi" else np.exp(log_likelihoods)
     parts = np.array_split(inputs, min(problem.batch, torch.get_num_threads()))
-    run = _on_threads(lambda part: [one(rows) for rows in part], parts)
+    run = on_threads([lambda part=part: [one(rows) for rows in part] for part in parts])
     return lambda: [result for part in run() for result in part]
 
 
@@ -120,7 +115,6 @@ def _jax(library: Callable[[str], Any], work: str, problem: Problem, threads: in
 
     one = library(work)
     log_likelihoods, *model = problem.arrays
-    model = jax.device_put(model)
 
     def whole(part: Any, *model: Any) -> tuple[Any, ...]:
         if len(part) == 1:
@@ -132,14 +126,29 @@ def _jax(library: Callable[[str], Any], work: str, problem: Problem, threads: in
         by_input, *by_model = pull_back(jax.numpy.ones_like(totals))
         return by_input, totals, *by_model
 
-    compiled = jax.jit(with_gradient if work == "gradient" else whole)
-    parts = jax.device_put(np.array_split(log_likelihoods, threads))
+    parts = [[part, *model] for part in np.array_split(log_likelihoods, threads)]
+    return compiled_by_jax(with_gradient if work == "gradient" else whole, parts)
 
-    def run(part: Any) -> Any:
-        with jax.default_matmul_precision("float32"):  # a GPU would otherwise round products to 10 bits
-            return jax.block_until_ready(compiled(part, *model))
 
-    return _on_threads(run, parts)
+def _pomegranate(work: str, problem: Problem) -> Callable[[], Any]:
+    from pomegranate.distributions import Normal
+    from pomegranate.hmm import DenseHMM
+
+    transition, initial = map(torch.from_numpy, problem.arrays[1:])
+    unused = [Normal([0.0], [[1.0]]) for _ in initial]
+    model = DenseHMM(unused, transition, initial, torch.ones_like(initial) / len(initial)).to(problem.device)
+    log_likelihoods = problem.tensors[0]
+
+    def run() -> list[tuple[torch.Tensor, ...]]:
+        if work == "Viterbi":
+            return [(model.viterbi(emissions=log_likelihoods).cpu(),)]
+        scores = model.forward(emissions=log_likelihoods)
+        totals = scores[:, -1].logsumexp(1)
+        if work == "smoother":  # its `forward_backward` would count the transitions too
+            scores += model.backward(emissions=log_likelihoods)
+        return [(scores.softmax(2).cpu(), totals.cpu())]
+
+    return run
 
 
 def _with_gradient(*model: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -170,7 +179,9 @@ def _agree(problem: Problem, ours: tuple[torch.Tensor, ...], parts: list[tuple[A
 
 
 def _peers(work: str, problem: Problem) -> Iterator[Peer]:
-    yield Peer("dynamax", partial(_jax, _dynamax, work, problem))
+    yield Peer("dynamax", partial(_jax, _dynamax, work, problem), slow=True)
+    if work != "gradient" and problem.steps <= PYTHON_STEPS:
+        yield Peer("pomegranate", partial(_pomegranate, work, problem))
     if problem.device.type == "cpu":
         if (threads := min(problem.batch, torch.get_num_threads())) > 1:
             yield Peer("dynamax on threads", partial(_jax, _dynamax, work, problem, threads))
@@ -245,6 +256,7 @@ class BaumWelch:
         import jax
         from dynamax.hidden_markov_model import DiagonalGaussianHMM
 
+        jax.config.update("jax_enable_x64", False)
         x, means = jax.device_put(self.data)
         model, uniform = DiagonalGaussianHMM(self.states, self.channels), jax.numpy.full(self.states, 1 / self.states)
         start, properties = model.initialize(
@@ -282,7 +294,7 @@ def cases(suite: str, device: torch.device) -> Iterator[Case]:
             yield from _inference_cases(Problem(*size, device), binding=False)
         yield from _inference_cases(Problem(1, 180_000, 8, device, ring=True), binding=False)
         return
-    for size in TARGET_SIZES + GPU_SIZES:
+    for size in SHIPPED_SIZE, *TARGET_SIZES, *GPU_SIZES:
         yield from _inference_cases(Problem(*size, device), binding=True)
     for size in BAUM_WELCH_SIZES:
         yield BaumWelch(*size, device).case()

@@ -106,44 +106,45 @@ def _predict(rows: int, fitted_rows: int, features: int, classes: int, device: t
     )
 
 
-def _gradient(rows: int, features: int, vectors: int, classes: int, device: torch.device) -> Case:
+def _scores(rows: int, features: int, vectors: int, classes: int, device: torch.device, gradient: bool = False) -> Case:
     generator = torch.Generator().manual_seed(0)
     shapes = (rows, features), (vectors, features), (vectors, classes), (rows, classes)
     *inputs, grad = (torch.randn(shape, generator=generator).to(device) for shape in shapes)
-    inputs = [tensor.requires_grad_() for tensor in (*inputs, torch.tensor(1 / features, device=device))]
+    inputs = [tensor.requires_grad_(gradient) for tensor in (*inputs, torch.tensor(1 / features, device=device))]
 
     def unfused(x: torch.Tensor, centres: torch.Tensor, weights: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
         distances = torch.addmm(centres.square().sum(1), x, centres.T, alpha=-2) + x.square().sum(1, keepdim=True)
         return (-gamma * distances).exp() @ weights
 
-    def gradients(function: Callable[..., torch.Tensor]) -> Callable[[], Any]:
-        return lambda: torch.autograd.grad(function(*inputs), inputs, grad)
+    def work(function: Callable[..., torch.Tensor]) -> Callable[[], Any]:
+        return lambda: torch.autograd.grad(function(*inputs), inputs, grad) if gradient else [function(*inputs)]
 
     def check(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> None:
         for our, their in zip(ours, theirs, strict=True):
             torch.testing.assert_close(our, their, rtol=0, atol=1e-3 * float(their.abs().max()))
 
     return Case(
-        "RBF scores with gradient",
+        "RBF scores with gradient" if gradient else "RBF scores",
         f"{rows:,} × {features}, {classes} classes, {vectors:,} vectors",
-        gradients(kernel_sum),
-        [Peer("plain torch", partial(gradients, unfused))],
+        work(kernel_sum),
+        [Peer("plain torch", partial(work, unfused))],
         check,
-        bytes_moved=4 * (3 * sum(tensor.numel() for tensor in inputs) + 2 * grad.numel()),
+        bytes_moved=4 * ((1 + 2 * gradient) * sum(x.numel() for x in inputs) + (1 + gradient) * grad.numel()),
     )
 
 
 def cases(suite: str, device: torch.device) -> Iterator[Case]:
     if suite == "targets":
-        yield _gradient(40_000, 32, 256, 15, device)
+        yield _scores(18_000, 32, 160, 16, device)  # one track of an hour
+        yield _scores(40_000, 32, 256, 15, device, gradient=True)
         yield _fit(24_299, 80, 14, 256, 2, device)
         yield _predict(26_100, 24_299, 80, 14, device)
         yield _predict(19_997, 9_001, 61, 5, device)
         return
     for rows in 100, 10_000, 180_000:
-        yield _gradient(rows, 32, 256, 15, device)
+        yield _scores(rows, 32, 256, 15, device, gradient=True)
     for vectors in 32, 2048:
-        yield _gradient(40_000, 32, vectors, 15, device)
+        yield _scores(40_000, 32, vectors, 15, device, gradient=True)
     for rows in 100, 1000, 10_000, 100_000:
         yield _predict(rows, 9_001, 61, 5, device)
     for classes in 2, 24:
