@@ -81,14 +81,15 @@ def kalman_smooth(
 
 def _with_axes(name: str, value: Tensor, leading: tuple[int, ...], *shape: int) -> Tensor:
     """Check `value`, and give it the leading axes, of size 1, if it has none."""
-    full = value[(None,) * len(leading)] if value.ndim == len(shape) else value
-    sizes = zip(full.shape, leading, strict=False)
-    if full.shape[len(leading) :] != shape or not all(size == wanted or size == 1 for size, wanted in sizes):
+    if value.shape == shape:
+        return value.view(*(1,) * len(leading), *shape)
+    sizes = zip(value.shape, leading, strict=False)
+    if value.shape[len(leading) :] != shape or not all(size == wanted or size == 1 for size, wanted in sizes):
         raise ValueError(
             f"{name} must have shape {shape} or {(*leading, *shape)}, where a leading size may be 1, "
             f"but has shape {tuple(value.shape)}"
         )
-    return full
+    return value
 
 
 def _noise(name: str, value: Tensor, leading: tuple[int, ...], size: int) -> Tensor:
@@ -117,7 +118,7 @@ def _estimate(
     measurements: Array, model: tuple[Array, ...], lengths: Lengths, control: Array | None, missing: bool, smooth: bool
 ) -> KalmanResult:
     y = as_tensor("measurements", measurements, missing=torch.nan if missing else None)
-    F, H, Q, R, m0, P0 = (as_tensor(name, value, y) for name, value in zip(_MODEL, model, strict=True))
+    F, H, Q, R, m0, P0 = [as_tensor(name, value, y) for name, value in zip(_MODEL, model, strict=True)]
     if y.ndim != 3 or F.ndim < 2 or y.shape[-1] == 0 or F.shape[-1] == 0:
         raise ValueError(
             "measurements must have shape (batch, time, M) and transition (..., N, N), "
@@ -139,8 +140,9 @@ def _estimate(
 
     control = m0.new_zeros(1, 1, states) if control is None else control
     inputs = [y, F, H, Q, _square(R), control, m0.unsqueeze(1), P0.unsqueeze(1)]
-    dtype = torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
-    inputs = [x if x.dtype == dtype else x.to(dtype) for x in inputs]
+    dtypes = {x.dtype for x in inputs}
+    dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+    inputs = inputs if dtypes == {dtype} else [x.to(dtype) for x in inputs]
     if batch == 0 or steps == 0:
         new = inputs[0].new_zeros
         return KalmanResult(new(batch, steps, states), new(batch, steps, states, states), new(batch))

@@ -1,5 +1,6 @@
 """Registers a primitive with `torch.library`, and with the transforms of `torch.func`."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,13 @@ from torch.autograd import forward_ad
 
 # `torch.library.custom_op` would import dynamo on its first call, which costs a second.
 _LIBRARY = torch.library.Library("imunet", "DEF")
+_TENSORS, _SCALARS = (Tensor, torch.nn.Parameter), (bool, int, float, type(None))
+_WATCHERS = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._is_tracing,
+    torch.autograd._profiler_enabled,
+)
 
 
 def _in_forward_mode() -> bool:
@@ -23,20 +31,34 @@ def transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or _in_forward_mode()
 
 
+def plainly_on_cpu(args: tuple[Any, ...]) -> bool:
+    """Whether only the CPU's kernel need see a call: no autograd, transform, tracer, mode or tensor subclass."""
+    if torch.compiler.is_compiling() or transformed() or any(map(operator.call, _WATCHERS)):
+        return False
+    recording = torch.is_grad_enabled()
+    for x in args:
+        if type(x) not in _SCALARS and (type(x) not in _TENSORS or not x.is_cpu or (recording and x.requires_grad)):
+            return False
+    return True
+
+
 @dataclass(frozen=True)
 class Primitive:
     """An op whose every derivative is right or raises.
 
     torch's registered autograd formula fails under `torch.func.grad` and gives zeros in forward mode, so those calls
-    take another way. All others go straight to `op`.
+    take another way. All others go straight to `op`, or past its dispatcher, which costs more than a short scan.
     """
 
     op: Any
+    on_cpu: Callable[..., Any]
     function: Any  # the op as an `autograd.Function`
     plain: Callable[..., Any] | None
     has_backward: bool
 
     def __call__(self, *args: Any) -> Any:
+        if plainly_on_cpu(args):
+            return self.on_cpu(*args)
         if not transformed() and (self.has_backward or not torch.is_grad_enabled()):
             return self.op(*args)
         if self.plain is not None and _in_forward_mode():
@@ -78,7 +100,7 @@ def define(
     name = _LIBRARY.define(schema)
     family = reference.__module__.removeprefix("imunet.ops.reference.").partition(".")[0]
     _LIBRARY.impl(name, reference, "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, _on_first_call(f"imunet.ops.cpu.{family}", name), "CPU")
+    _LIBRARY.impl(name, on_cpu := _on_first_call(f"imunet.ops.cpu.{family}", name), "CPU")
     _LIBRARY.impl(name, _on_first_call(f"imunet.ops.cuda.{family}", name), "CUDA")
     torch.library.register_fake(f"imunet::{name}", fake, lib=_LIBRARY)
     if backward is not None:
@@ -100,5 +122,5 @@ def define(
         "vmap": lambda info, axes, *args: _one_at_a_time(primitive, info.batch_size, axes, args),
     }
     function = type(name, (torch.autograd.Function,), {key: staticmethod(method) for key, method in methods.items()})
-    primitive = Primitive(op, function, plain, backward is not None)
+    primitive = Primitive(op, on_cpu, function, plain, backward is not None)
     return primitive

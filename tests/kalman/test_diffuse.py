@@ -95,9 +95,11 @@ def test_an_ordinary_model_gets_the_same_either_way(
         result = estimate(*inputs[:7], lengths, control=inputs[7])
         return *result, *torch.autograd.grad(sum(x.sin().sum() for x in result), inputs)
 
+    def reporting_spoilt_steps(y, *arguments):
+        return kernel(y, *arguments)[0], spoilt if y.shape[1] == 19 else 0
+
     expected, kernel = run(), forward.filter_covariances
-    monkeypatch.setattr(forward, "filter_covariances", lambda *arguments: (kernel(*arguments)[0], True))
-    monkeypatch.setattr(forward, "spoilt_steps", lambda *_: spoilt)
+    monkeypatch.setattr(forward, "filter_covariances", reporting_spoilt_steps)
     assert_close(run(), expected)
 
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from imunet.functional import kalman_filter, kalman_smooth, running_sum
 from imunet.ops import kalman as ops
 from imunet.ops import recurrence
-from imunet.ops.cpu.kalman import slabs as cpu
+from imunet.ops.cpu import kalman as cpu
 from imunet.ops.reference import kalman as reference
 
 
@@ -26,9 +26,9 @@ def test_gradcheck(random_model, estimate, leading, gaps, lengths):
 def test_slabs_threads_and_settling_match_plain_torch(
     monkeypatch, random_model, op_arguments, smooth, steps, leading, gaps, ragged
 ):
-    monkeypatch.setattr(cpu, "SLAB_STEPS", 2 * steps)
-    monkeypatch.setattr(cpu, "SEGMENT_STEPS", 4)
-    monkeypatch.setattr(cpu, "THREADED_STEPS", 1)
+    monkeypatch.setattr(cpu.slabs, "SLAB_STEPS", 2 * steps)
+    monkeypatch.setattr(cpu.slabs, "SEGMENT_STEPS", 4)
+    monkeypatch.setattr(cpu.slabs, "THREADED_STEPS", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     lengths = torch.tensor([steps, 0, 1, steps - 1, 3, steps, steps]) if ragged else None
     arguments = (*op_arguments(random_model(7, steps, leading=leading, gaps=gaps)), lengths, not ragged, smooth)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths, readable
 from imunet.ops import hmm as ops
+from imunet.ops.library import Primitive, plainly_on_cpu
 from imunet.ops.reference import hmm as plain
 
 
@@ -81,10 +82,17 @@ def only_labelled_states(log_likelihoods: Tensor, labels: Array, lengths: Length
     return torch.where(others, -torch.inf, log_likelihoods)
 
 
-def _arguments(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths) -> tuple[Tensor, ...]:
-    log_likelihoods, transition, initial = checked_model(log_likelihoods, transition, initial)
+def _arguments(model: tuple[Tensor, ...], lengths: Lengths) -> tuple[Tensor, ...]:
+    log_likelihoods, transition, initial = model
     initial = initial.expand(log_likelihoods.shape[0], transition.shape[0])
     return log_likelihoods, transition, initial, checked_lengths(lengths, log_likelihoods)
+
+
+def _scan(op: Primitive, model: tuple[Tensor, ...], lengths: Lengths) -> tuple[Tensor, ...]:
+    """The CPU's kernels need neither lengths nor a row of `initial` for each sequence, which cost a short call dear."""
+    if lengths is None and plainly_on_cpu(model):
+        return op.on_cpu(*model, None)
+    return op(*_arguments(model, lengths))
 
 
 def hmm_filter(log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None) -> HMMPosterior:
@@ -99,9 +107,10 @@ def hmm_filter(log_likelihoods: Array, transition: Array, initial: Array, length
 
     From a step that no state can explain, the probabilities are 0 and the log-likelihood is -inf.
     """
+    model = checked_model(log_likelihoods, transition, initial)
     if not torch.compiler.is_exporting():
-        return HMMPosterior(*ops.hmm_filter(*_arguments(log_likelihoods, transition, initial, lengths)))
-    joint = plain.joint_scores(*checked_model(log_likelihoods, transition, initial))
+        return HMMPosterior(*_scan(ops.hmm_filter, model, lengths))
+    joint = plain.joint_scores(*model)
     probs, per_step = joint.softmax(2), joint.logsumexp(2)
     if lengths is not None:
         valid = plain.within(checked_lengths(lengths, joint), joint.shape[1])
@@ -114,9 +123,9 @@ def hmm_smooth(log_likelihoods: Array, transition: Array, initial: Array, length
 
     The arguments are those of `hmm_filter`. An impossible sequence has probabilities of 0 throughout.
     """
-    if not torch.compiler.is_exporting():
-        return HMMPosterior(*ops.hmm_smooth(*_arguments(log_likelihoods, transition, initial, lengths)))
     model = checked_model(log_likelihoods, transition, initial)
+    if not torch.compiler.is_exporting():
+        return HMMPosterior(*_scan(ops.hmm_smooth, model, lengths))
     return HMMPosterior(*plain.both_ways(*model, None if lengths is None else checked_lengths(lengths, model[0])))
 
 
@@ -125,8 +134,11 @@ def viterbi(log_likelihoods: Array, transition: Array, initial: Array, lengths: 
 
     The arguments are those of `hmm_filter`. If `log_prob` is -inf, no path is possible and `path` means nothing.
     """
-    arguments = _arguments(log_likelihoods, transition, initial, lengths)
-    log_prob, path = (plain.best_path if torch.compiler.is_exporting() else ops.hmm_viterbi)(*arguments)
+    model = checked_model(log_likelihoods, transition, initial)
+    if torch.compiler.is_exporting():
+        log_prob, path = plain.best_path(*_arguments(model, lengths))
+    else:
+        log_prob, path = _scan(ops.hmm_viterbi, model, lengths)
     return ViterbiPath(path, log_prob)
 
 
@@ -150,5 +162,5 @@ def hmm_expectations(
     log_likelihoods: Array, transition: Array, initial: Array, lengths: Lengths = None
 ) -> HMMExpectations:
     """The E step of Baum–Welch, without gradients. The arguments are those of `hmm_filter`."""
-    arguments = _arguments(log_likelihoods, transition, initial, lengths)
+    arguments = _arguments(checked_model(log_likelihoods, transition, initial), lengths)
     return HMMExpectations(*ops.hmm_adjoint(*arguments, arguments[0].new_ones(arguments[0].shape[0]), None))

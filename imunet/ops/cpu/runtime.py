@@ -1,9 +1,10 @@
 """What the numba kernels share: compilation, threads and output memory."""
 
+import ctypes
 import math
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -19,9 +20,10 @@ FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 @cache
 def _sources_checksum(family: Path) -> str:
-    """Of all that can shape a kernel in the folder `family`: its files, the shared ones, and the RBF's cut-off."""
+    """Of all that can shape a kernel in the folder `family`: its files, the shared ones, and the numeric limits."""
     shared = Path(__file__).parent
-    sources = {*family.glob("*.py"), *shared.glob("*.py"), *shared.parent.glob("reference/rbf.py")}
+    limits = (shared.parent / "reference" / name for name in ("rbf.py", "kalman/limits.py"))
+    sources = {*family.glob("*.py"), *shared.glob("*.py"), *filter(Path.exists, limits)}
     return f"{zlib.crc32(b''.join(source.read_bytes() for source in sorted(sources))):08x}"
 
 
@@ -32,7 +34,7 @@ def kernel(function: Callable[..., Any], written_by: Callable[..., Any] | None =
     """
     # numba notices edits only to the kernel's own file, but it files the machine code under this name.
     function.__qualname__ += "_" + _sources_checksum(Path((written_by or function).__code__.co_filename).parent)
-    options = {"nogil": True, "error_model": "numpy", "fastmath": FAST_MATH, **options}
+    options = {"nogil": True, "error_model": "numpy", "fastmath": FAST_MATH, "no_cfunc_wrapper": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
@@ -64,6 +66,22 @@ def run_split(body: Callable[..., Any], count: int, *args: Any, threaded: bool =
         other.result()
 
 
+def run_jobs(jobs: Sequence[Callable[[], Any]], threaded: bool = True) -> None:
+    """Threads take the jobs in order, as they come free."""
+    waiting = iter(jobs)
+
+    def work(first: int, last: int) -> None:
+        for job in waiting:
+            job()
+
+    run_split(work, len(jobs), threaded=threaded)
+
+
+def as_array(x: torch.Tensor) -> np.ndarray:
+    """Contiguous, and sharing the tensor's memory where it can."""
+    return np.ascontiguousarray(x.numpy(force=True))
+
+
 def empty(shape: tuple[int, ...], dtype: Any) -> torch.Tensor:
     """An output of numpy `dtype`. numpy asks for huge pages, so large outputs fault far less than torch's own."""
     return torch.from_numpy(np.empty(shape, dtype))
@@ -75,7 +93,5 @@ def round_up(count: int, step: int) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Starts on a cache line, since a vector load that straddles two costs double."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64)

@@ -50,4 +50,4 @@ def staged(function: Callable[..., None], *constants: int, label: str) -> Callab
         _emit(variant, arguments)  # type: ignore[call-arg]  # numba supplies the first argument
 
     run.__qualname__ = "_".join(map(str, (function.__name__, label, *constants)))
-    return kernel(run, written_by=function, fastmath=False, no_cfunc_wrapper=True)
+    return kernel(run, written_by=function, fastmath=False)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from llvmlite import ir
 
@@ -24,6 +25,7 @@ REGISTER_BYTES = 32
 UNROLLED_STATES = 8  # above this, a product with a matrix is a loop over its rows
 
 
+@cache
 def padded_width(states: int, itemsize: int) -> int:
     """A power of two within one register, else whole registers."""
     lanes = REGISTER_BYTES // itemsize

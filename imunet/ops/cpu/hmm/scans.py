@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,38 +12,58 @@ from torch import Tensor
 from imunet.ops.cpu.hmm.max_product import best_scores_scan, keeps_pointers, viterbi_scan
 from imunet.ops.cpu.hmm.rows import padded_width
 from imunet.ops.cpu.hmm.sum_product import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
-from imunet.ops.cpu.runtime import run_split
+from imunet.ops.cpu.runtime import aligned_zeros, as_array, run_split
 from imunet.ops.cpu.staging import staged
 
 THREADED_FROM = 100_000  # numbers in the input; below this, waking a thread costs more than it saves
+REMEMBERED_STATES = 64
 
 # The number of interleaved sequences that ran fastest, for rows of up to so many bytes.
 _FILTERS_TOGETHER = {16: 4, 96: 2}
 _PATHS_TOGETHER = {32: 8, 96: 4}
 
 
-def _array(x: Tensor) -> np.ndarray:
-    return x.contiguous().numpy(force=True)
-
-
-def _arrays(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor) -> list[np.ndarray]:
-    arrays = [_array(x) for x in (log_likelihoods, transition, initial, lengths.clamp(0, log_likelihoods.shape[1]))]
-    if len(initial) and min(arrays[1].min(), arrays[2].min()) < 0:
+def _refuse_logarithms(probabilities: np.ndarray) -> None:
+    if probabilities.size and probabilities.item(probabilities.argmin()) < 0:
         raise ValueError("transition and initial must be probabilities, not logarithms: one has a negative entry")
-    return arrays
 
 
-def _table(shape: tuple[int, ...], like: np.ndarray, fill: float) -> np.ndarray:
-    """Padded rows, which torch aligns to cache lines."""
-    width = padded_width(like.shape[-1], like.itemsize)
-    return torch.full((*shape, width), fill, dtype=torch.float32 if like.itemsize == 4 else torch.float64).numpy()
+def _arrays(log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor | None) -> list[np.ndarray]:
+    """`initial` may be one row for all the sequences, and `lengths` None for all their steps."""
+    batch, steps, states = log_likelihoods.shape
+    starts = as_array(initial).reshape(-1, states)
+    _refuse_logarithms(starts)
+    counts = np.array(steps).repeat(batch) if lengths is None else as_array(lengths).clip(0, steps)
+    starts = starts if len(starts) == batch else starts.repeat(batch, 0)
+    return [as_array(log_likelihoods), as_array(transition), starts, counts]
+
+
+def _table(shape: tuple[int, ...], like: np.ndarray) -> np.ndarray:
+    """Padded rows of zeros."""
+    return aligned_zeros((*shape, padded_width(like.shape[-1], like.itemsize)), like.dtype)
 
 
 def _with_transpose(matrix: np.ndarray, padding: float) -> np.ndarray:
     states = len(matrix)
-    tables = _table((2, states), matrix, padding)
+    tables = _table((2, states), matrix)
+    if padding:
+        tables.fill(padding)
     tables[0, :, :states], tables[1, :, :states] = matrix, matrix.T
     return tables
+
+
+@lru_cache(16)
+def _remembered_tables(transition: bytes, states: int, dtype: np.dtype, logarithms: bool) -> np.ndarray:
+    matrix = np.ndarray((states, states), dtype, transition)
+    _refuse_logarithms(matrix)
+    with np.errstate(divide="ignore"):
+        return _with_transpose(np.log(matrix), -np.inf) if logarithms else _with_transpose(matrix, 0)
+
+
+def _transition_tables(transition: np.ndarray, logarithms: bool) -> np.ndarray:
+    """Laying them out takes longer than a hundred steps, and a stream brings the same matrix with every chunk."""
+    make = _remembered_tables if len(transition) <= REMEMBERED_STATES else _remembered_tables.__wrapped__
+    return make(transition.tobytes(), len(transition), transition.dtype, logarithms)
 
 
 def _diagonals(transition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +72,7 @@ def _diagonals(transition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     state = np.arange(states)
     origins, targets = transition.nonzero()
     offsets = np.flatnonzero(np.bincount((targets - origins) % states))
-    tables = _table((len(offsets), 2, 2), transition, 0)
+    tables = _table((len(offsets), 2, 2), transition)
     tables[:, 0, 0, :states] = transition[state - offsets[:, None], state]
     tables[:, 1, 0, :states] = transition[state, (state + offsets[:, None]) % states]
     mantissas, exponents = np.frexp(tables[:, :, 0])
@@ -85,12 +106,11 @@ def _share(work: Callable[[np.ndarray], Any], chosen: np.ndarray, lengths: np.nd
     return results
 
 
-def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) -> tuple[Tensor, ...]:
+def _sum_product(task: int, model: tuple[Any, ...], seeds: Any = None, sources: Any = None) -> tuple[Tensor, ...]:
     log_likelihoods, transition, initial, lengths = _arrays(*model)
-    seeds, sources = (None if x is None else _array(x) for x in extra)
     batch, steps, states = log_likelihoods.shape
     dtype, width = log_likelihoods.dtype, padded_width(states, log_likelihoods.itemsize)
-    output, totals = np.empty_like(log_likelihoods), np.empty(batch, dtype)
+    output, totals = np.empty((batch, steps, states), dtype), np.empty(batch, dtype)
     label = dtype.char + ("" if sources is None else "_sources")
 
     def run(compiled: Any, tables: tuple[np.ndarray, ...], chosen: np.ndarray, kept_rows: int, lines: int) -> Any:
@@ -100,7 +120,7 @@ def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) ->
             kept = np.empty((0 if task == FILTER else steps, kept_rows, width), dtype)
             flows = counts = None
             if task == ADJOINT:
-                flows, counts = _table((max(lines, BLOCK),), transition, 0), np.zeros((lines, width))
+                flows, counts = _table((max(lines, BLOCK),), transition), np.zeros((lines, width))
             inputs = log_likelihoods, initial, lengths, seeds, sources
             compiled(*tables, share, *inputs, output, totals, kept, flows, counts)
             return counts
@@ -110,39 +130,43 @@ def _sum_product(task: int, model: tuple[Tensor, ...], *extra: Tensor | None) ->
 
     together = _side_by_side(log_likelihoods, _FILTERS_TOGETHER) if task == FILTER else 1
     scaled = staged(scaled_scan, states, task, together, label=label)
-    counts = run(scaled, (_with_transpose(transition, 0),), np.arange(batch), 1, states)
+    counts = run(scaled, (_transition_tables(transition, False),), np.arange(batch), 1, states)
     if task == ADJOINT:
         counts *= transition
-    if (given_up := np.isnan(totals).nonzero()[0]).size:
-        tables, offsets = _diagonals(transition)
+    if batch and math.isnan(totals.item(totals.argmax())):
+        given_up, (tables, offsets) = np.isnan(totals).nonzero()[0], _diagonals(transition)
         wide = staged(wide_scan, states, task, 1, label=label)
         by_diagonal = run(wide, (tables, offsets), given_up, 3, len(offsets))
         if task == ADJOINT:
             state = np.arange(states)
             counts[state, (state + offsets[:, None]) % states] += by_diagonal
-    return tuple(map(torch.from_numpy, (output, counts.astype(dtype), totals) if task == ADJOINT else (output, totals)))
+    if task == ADJOINT:
+        return torch.from_numpy(output), torch.from_numpy(counts.astype(dtype)), torch.from_numpy(totals)
+    return torch.from_numpy(output), torch.from_numpy(totals)
 
 
 def hmm_filter(*model: Tensor) -> tuple[Tensor, ...]:
-    return _sum_product(FILTER, model, None, None)
+    return _sum_product(FILTER, model)
 
 
 def hmm_smooth(*model: Tensor) -> tuple[Tensor, ...]:
-    return _sum_product(SMOOTH, model, None, None)
+    return _sum_product(SMOOTH, model)
 
 
 def hmm_adjoint(
     log_likelihoods: Tensor, transition: Tensor, initial: Tensor, lengths: Tensor, seed: Tensor, sources: Tensor | None
 ) -> tuple[Tensor, ...]:
-    return _sum_product(ADJOINT, (log_likelihoods, transition, initial, lengths), seed, sources)
+    model = log_likelihoods, transition, initial, lengths
+    return _sum_product(ADJOINT, model, as_array(seed), None if sources is None else as_array(sources))
 
 
 def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
     log_likelihoods, transition, initial, lengths = _arrays(*model)
     batch, steps, states = log_likelihoods.shape
     dtype = log_likelihoods.dtype
+    tables = _transition_tables(transition, True)
     with np.errstate(divide="ignore"):
-        tables, log_initial = _with_transpose(np.log(transition), -np.inf), np.log(initial)
+        log_initial = np.log(initial)
     paths, totals = np.empty((batch, steps), np.int64), np.empty(batch, dtype)
     width = tables.shape[-1]
     together = _side_by_side(log_likelihoods, _PATHS_TOGETHER)
@@ -153,14 +177,14 @@ def hmm_viterbi(*model: Tensor) -> tuple[Tensor, Tensor]:
         compiled(tables, share, log_likelihoods, log_initial, lengths, paths, totals, kept)
 
     _share(work, np.arange(batch), lengths, states)
-    if math.isnan(transition.sum()):  # the kernel's maximum drops it
+    if math.isnan(transition.item(transition.argmax())):  # the kernel's maximum drops it
         totals[:] = math.nan
     return torch.from_numpy(totals), torch.from_numpy(paths)
 
 
 def hmm_best_scores(log_likelihoods: Tensor, log_transition: Tensor, log_initial: Tensor) -> tuple[Tensor, Tensor]:
-    inputs, start = _array(log_likelihoods), _array(log_initial)
-    tables = _with_transpose(_array(log_transition), -np.inf)
+    inputs, start = as_array(log_likelihoods), as_array(log_initial)
+    tables = _with_transpose(as_array(log_transition), -np.inf)
     batch, steps, states = inputs.shape
     scores, origins = np.empty_like(inputs), np.empty(inputs.shape, np.int64)
     compiled = staged(best_scores_scan, states, label=inputs.dtype.char)

@@ -1,5 +1,5 @@
 """The Kalman ops on a CPU."""
 
-from imunet.ops.cpu.kalman.slabs import kalman, kalman_backward
+from imunet.ops.cpu.kalman.handover import kalman, kalman_backward
 
 __all__ = ["kalman", "kalman_backward"]

@@ -6,12 +6,13 @@ C, of B = H P, of S = H P H' + R (as it acts through W alone) and of the normali
 takes those back to the model, once for all the sequences that share them.
 """
 
-from imunet.ops.cpu.kalman.forward import identity, inlined, symmetric
-from imunet.ops.cpu.kalman.matrix import at, zeros
+from functools import partial
+
+from imunet.ops.cpu.kalman.tables import at, identity, symmetric, zeros
 from imunet.ops.cpu.runtime import kernel
 
 
-@inlined
+@partial(kernel, inline="always")
 def add(table, i, j, value):
     total = at(table, i, j)
     total += value

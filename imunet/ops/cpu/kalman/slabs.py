@@ -4,23 +4,25 @@ All arithmetic is float64. The backward runs the forward passes again instead of
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from imunet.ops.cpu.kalman import backward, diffuse, forward
-from imunet.ops.cpu.kalman.matrix import record, records
-from imunet.ops.cpu.runtime import run_split
-from imunet.ops.reference import kalman as reference
+from imunet.ops.cpu.kalman import backward, forward
+from imunet.ops.cpu.kalman.tables import record, records
+from imunet.ops.cpu.runtime import as_array, run_jobs, run_split
+from imunet.ops.reference.kalman.limits import MOST_CANCELLED
 
 SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
 SEGMENT_STEPS = 4096  # the filter takes a longer sequence in pieces
 THREADED_STEPS = 4096  # fewer are done before a second thread wakes
-MOST_STATES = 64  # or channels. Larger matrices would overflow a thread's stack, and take the plain loop.
-# By the results' item size. A smoothed variance that keeps a share s of the filtered one is off by up to 1e-16 / s².
-LEAST_SHARE = {4: 1e-6, 8: 1e-5}
+UNSEEN = {4: 1e-8, 8: 0.0}  # by item size: a relative change, over all the steps, that no result would show
+SHARES = 8  # of a long segment's covariances, for threads to copy out
+TEAM_SIZE = 4  # sequences that share their gains, and so go through each product together
+ALONE, TEAM = (records(np.empty((1, 1, rows, 1))) for rows in (1, TEAM_SIZE))
 
 
 class _Inputs(NamedTuple):
@@ -37,150 +39,167 @@ class _Inputs(NamedTuple):
 
 
 def _table(tensor: Tensor) -> np.ndarray:
-    return records(np.ascontiguousarray(tensor.numpy(force=True)))
+    return records(as_array(tensor))
 
 
 def _rows(table: np.ndarray, rows: slice) -> np.ndarray:
     return table if len(table) == 1 else table[rows]
 
 
+@cache
+def _in_float64(kind: np.dtype) -> np.dtype:
+    return record(np.float64, kind[0].shape)
+
+
 def _scratch(like: np.ndarray, shape: tuple[int, ...] = (1, 1), make: Callable[..., Any] = np.empty) -> np.ndarray:
     """A float64 table of matrices the size of those in `like`. One of a single matrix takes unwanted results."""
-    return make(shape, record(np.float64, like.dtype[0].shape))
+    return make(shape, _in_float64(like.dtype))
 
 
-def _side_by_side(shape: tuple[int, int], *likes: np.ndarray) -> Iterator[np.ndarray]:
-    """Scratch tables in one allocation, which is sooner large enough for numpy to ask for huge pages."""
-    kinds = [record(np.float64, like.dtype[0].shape) for like in likes]
-    memory, offset = np.empty(shape[0] * shape[1] * sum(kind.itemsize for kind in kinds), np.uint8), 0
-    for kind in kinds:
-        yield np.ndarray(shape, kind, memory, offset)
-        offset += shape[0] * shape[1] * kind.itemsize
+class _Gains(NamedTuple):
+    slots: np.ndarray
+    C: np.ndarray
+    G: np.ndarray
+    W: np.ndarray
+    normalizers: np.ndarray
+
+    @classmethod
+    def empty(cls, x: _Inputs, sequences: int, steps: int) -> "_Gains":
+        """The matrices are one allocation, which is sooner large enough for numpy to ask for huge pages."""
+        size, count = (sequences, steps), sequences * steps
+        C, G, W = _in_float64(x.F.dtype), _in_float64(x.H.dtype), _in_float64(x.R.dtype)
+        memory = np.empty(count * (C.itemsize + G.itemsize + W.itemsize), np.uint8)
+        return cls(
+            np.empty(size, np.int32),
+            np.ndarray(size, C, memory),
+            np.ndarray(size, G, memory, count * C.itemsize),
+            np.ndarray(size, W, memory, count * (C.itemsize + G.itemsize)),
+            np.empty(size),
+        )
 
 
-class _Slabs:
-    """One thread's walk through its sequences. The attributes describe the slab that it has reached."""
+class _Slab:
+    """Sequences, or a segment of one, that go through the passes together."""
 
-    def __init__(self, first: int, last: int, inputs: _Inputs, lengths: np.ndarray, shared: bool) -> None:
-        self._all, self._lengths, self._shared = inputs, lengths, shared
-        self.steps = inputs.y.shape[1]
-        self.spoilt = 0  # first steps that a diffuse prior has robbed of their digits, in any slab so far
-        self._starts = range(first, last, min(max(1, SLAB_STEPS // self.steps), last - first))
-        size = (1 if shared else self._starts.step, self.steps)
-        self._gains = (np.empty(size, np.int32), *_side_by_side(size, inputs.F, inputs.H, inputs.R), np.empty(size))
-
-    def __iter__(self) -> Iterator[slice]:
-        for start in self._starts:
-            rows = slice(start, min(start + self._starts.step, self._starts.stop))
-            self.count, self.lengths = rows.stop - start, self._lengths[rows]
-            self.inputs = x = _Inputs(*(_rows(table, rows) for table in self._all))
-            self.new_gains = not self._shared or start == self._starts.start
-            self.last_of_gains = not self._shared or rows.stop == self._starts.stop
-            self.owns_covariances = not self._shared or start == 0
-            if self.new_gains:
-                self.slots, self.C, self.G, self.W, self.normalizers = gains = [t[: self.count] for t in self._gains]
-                self.used_slots, suspect = forward.filter_covariances(*x[:5], x.P0, self.lengths, *gains)
-                if suspect:
-                    self.spoilt = max(self.spoilt, forward.spoilt_steps(*x[:5], x.P0, self.lengths, self.slots, self.C))
-            self.model = (x.F, x.H, self.lengths, self.slots, self.C, self.G, self.W)
-            yield rows
+    def __init__(self, inputs: _Inputs, lengths: np.ndarray, gains: _Gains, resumes: bool = False) -> None:
+        self.inputs, self.lengths, self.gains, self.resumes = inputs, lengths, gains, resumes
+        self.team = TEAM if len(gains.slots) < len(lengths) else ALONE
+        self.model = (inputs.F, inputs.H, lengths, *gains[:4])
+        self.used_slots = 0
+        self.spoilt = 0  # first steps, up to the last that lost its digits
 
     def per_step(self, like: np.ndarray) -> np.ndarray:
-        return _scratch(like, (self.count, self.steps))
+        return _scratch(like, self.inputs.y.shape)
 
-    def filter_means(self, innovations: np.ndarray, means: np.ndarray, log_likelihoods: np.ndarray) -> None:
-        x, gains = self.inputs, (self.slots, self.G, self.W, self.normalizers)
-        forward.filter_means(x.y, x.F, x.H, x.control, x.m0, self.lengths, *gains, innovations, means, log_likelihoods)
+    def find_gains(self, for_gradient: bool = False, tolerance: float = forward.SETTLED) -> None:
+        x, options = self.inputs, (self.resumes, for_gradient, tolerance)
+        self.used_slots, self.spoilt = forward.filter_covariances(*x[:5], x.P0, self.lengths, *self.gains, *options)
 
-    def smooth_covariances(self, curvatures: np.ndarray, covariances: np.ndarray) -> None:
-        if (
-            forward.smooth_covariances(*self.model, curvatures, covariances)
-            < LEAST_SHARE[self.inputs.y.dtype[0].base.itemsize]
-        ):
-            self.spoilt = self.steps
+    def filter_means(self, innovations: np.ndarray, means: np.ndarray, totals: np.ndarray, last: Any = None) -> None:
+        x, (slots, _, *gains) = self.inputs, self.gains
+        model = x.y, x.F, x.H, x.control, x.m0, self.lengths, slots, *gains
+        last = _scratch(x.m0) if last is None else last
+        forward.filter_means(self.team, *model, self.resumes, innovations, means, last, totals)
+
+    def smooth_means(self, means: np.ndarray, totals: np.ndarray) -> None:
+        x = self.inputs
+        innovations, filtered = self.per_step(x.y), self.per_step(x.m0)
+        self.filter_means(innovations, filtered, totals)
+        forward.smooth_means(self.team, *self.model, innovations, filtered, _scratch(x.m0), means)
+
+    def spread_covariances(self, covariances: np.ndarray) -> None:
+        forward.spread_covariances(self.lengths, *self.gains[:2], covariances)
+
+    def smooth_covariances(self, covariances: np.ndarray, curvatures: np.ndarray | None = None) -> None:
+        curvatures = _scratch(self.inputs.F) if curvatures is None else curvatures
+        limit = MOST_CANCELLED[self.inputs.y.dtype[0].base.itemsize]
+        if forward.smooth_covariances(*self.model, curvatures, covariances, limit):
+            self.spoilt = self.inputs.y.shape[1]
+
+
+def _slabs(first: int, last: int, x: _Inputs, lengths: np.ndarray, shared: bool) -> Iterator[tuple[slice, _Slab]]:
+    """One thread's walk through its sequences. The slabs use one memory for their gains, and if `shared` one value."""
+    steps, team = x.y.shape[1], TEAM_SIZE if shared else 1
+    count = min(team * max(1, SLAB_STEPS // (team * steps)), last - first)
+    gains = _Gains.empty(x, 1 if shared else count, steps)
+    if count == len(lengths):
+        yield slice(0, count), _Slab(x, lengths, gains)
+        return
+    for start in range(first, last, count):
+        rows = slice(start, min(start + count, last))
+        own_gains = _Gains._make(table[: rows.stop - start] for table in gains)
+        yield rows, _Slab(_Inputs._make(_rows(table, rows) for table in x), lengths[rows], own_gains)
 
 
 def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[_Inputs, np.ndarray]:
-    batch, steps = tensors[0].shape[:2]
-    counts = np.full(batch, steps) if lengths is None else lengths.numpy().astype(np.int64).clip(0, steps)
-    return _Inputs(*map(_table, tensors[:6]), *(_table(prior.double()) for prior in tensors[6:])), counts
-
-
-def _estimate(
-    slab: _Slabs, smooth: bool, means: np.ndarray, covariances: np.ndarray, log_likelihoods: np.ndarray, threaded: bool
-) -> None:
-    """Fill in a slab's outputs. If `threaded`, means and covariances get a thread each."""
-    x = slab.inputs
-
-    def find_means() -> None:
-        if not smooth:
-            return slab.filter_means(_scratch(x.y), means, log_likelihoods)
-        innovations, filtered = slab.per_step(x.y), slab.per_step(x.m0)
-        slab.filter_means(innovations, filtered, log_likelihoods)
-        forward.smooth_means(*slab.model, innovations, filtered, _scratch(x.m0), means)
-
-    def find_covariances() -> None:
-        if smooth:
-            slab.smooth_covariances(_scratch(x.F), covariances)
-        else:
-            forward.spread_covariances(slab.lengths, slab.slots, slab.C, covariances)
-
-    jobs = [find_means, find_covariances] if slab.owns_covariances else [find_means]
-    run_split(lambda first, last: [job() for job in jobs[first:last]], len(jobs), threaded=threaded)
+    batch, steps, _ = tensors[0].shape
+    counts = np.array(steps).repeat(batch) if lengths is None else lengths.numpy().astype(np.int64).clip(0, steps)
+    *model, m0, P0 = map(as_array, tensors)
+    return _Inputs._make(map(records, (*model, m0.astype(np.float64), P0.astype(np.float64)))), counts
 
 
 def _filter_in_segments(
-    x: _Inputs, means: np.ndarray, covariances: np.ndarray, log_likelihood: np.ndarray, threaded: bool
+    x: _Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
 ) -> int:
-    """Filter one long sequence without holding the gains of all its steps. Returns the number of spoilt steps."""
-    start, length, part, spoilt = 0, SEGMENT_STEPS, np.empty(1), 0
-    prior = [x.m0, x.P0]
-    log_likelihood[:] = 0
+    """Filter one long sequence without holding the gains of all its steps. Returns the number of spoilt steps.
+
+    While one thread finds a segment's gains, others finish the segment before.
+    """
+    start, length, spoilt, mean, covariance = 0, SEGMENT_STEPS, 0, x.m0.copy(), x.P0
+    jobs: list[Callable[[], Any]] = []
     while start < means.shape[1]:
         span = slice(start, min(start + length, means.shape[1]))
-        segment = _Inputs._make([table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + prior)
-        slab = _Slabs(0, 1, segment, np.array([span.stop - start]), False)
-        next(iter(slab))
-        _estimate(slab, False, means[:, span], covariances[:, span], part, threaded)
-        log_likelihood += part
+        steps = span.stop - start
+        segment = _Inputs._make(
+            [table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + [mean, covariance]
+        )
+        slab = _Slab(segment, np.array([steps]), _Gains.empty(x, 1, steps), resumes=start > 0)
+        run_jobs([slab.find_gains, *jobs], threaded)
+        slots, C = slab.gains[:2]
+        jobs = [partial(slab.filter_means, _scratch(x.y), means[:, span], total, last=mean)]
+        share = max(SEGMENT_STEPS, -(-steps // SHARES))
+        for first in range(0, steps, share):
+            some, out = slots[:, first : first + share], covariances[:, start + first : start + first + share]
+            jobs.append(partial(forward.spread_covariances, np.array([some.size]), some, C, out))
         start, spoilt = span.stop, start + slab.spoilt if slab.spoilt else spoilt
         length = 16 * length if 8 * slab.used_slots < length else SEGMENT_STEPS  # settled steps hold nothing
-        F, Q, control = (t["matrix"][0, min(start, t.shape[1] - 1)].astype(float) for t in (x.F, x.Q, x.control))
-        mean, C = means["matrix"][0, start - 1], slab.C["matrix"][0, slab.used_slots - 1]
-        with np.errstate(invalid="ignore", over="ignore"):  # past the sequence's end, the model may hold anything
-            prior = [records(value[None, None]) for value in (mean @ F.T + control, F @ C @ F.T + Q)]
+        covariance = C[:, slab.used_slots - 1 : slab.used_slots]
+    run_jobs(jobs, threaded)
     return spoilt
 
 
-def kalman(*args: Any) -> tuple[Tensor, ...]:
-    if max(args[2].shape[2:]) > MOST_STATES:
-        return reference.kalman(*args)
+def estimate(*args: Any) -> tuple[tuple[Tensor, ...], int]:
+    """The op's results, and the number of first steps for which they cannot be trusted."""
     ragged, shared, smooth = args[8:]
     inputs, lengths = _prepare(args[:8], ragged)
     (batch, steps), states, dtype = inputs.y.shape, args[1].shape[-1], inputs.y.dtype[0].base
     make: Callable[..., Any] = np.empty if ragged is None else np.zeros
     outputs = make((batch, steps, states), dtype), make((1 if shared else batch, steps, states, states), dtype)
     means, covariances = map(records, outputs)
-    log_likelihoods = np.empty(batch)
-    threaded, spoilt = batch * steps >= THREADED_STEPS, [0]
+    totals, threaded, spoilt = np.zeros(batch), batch * steps >= THREADED_STEPS, [0]
 
-    def run(first: int, last: int) -> None:
-        if smooth or shared or steps <= SEGMENT_STEPS:
-            slab = _Slabs(first, last, inputs, lengths, shared)
-            for rows in slab:
-                outputs = means[rows], _rows(covariances, rows), log_likelihoods[rows]
-                _estimate(slab, smooth, *outputs, threaded=threaded and batch == 1)
-            return spoilt.append(slab.spoilt)
+    def in_slabs(first: int, last: int) -> None:
+        for rows, slab in _slabs(first, last, inputs, lengths, shared):
+            if not shared or rows.start == first:
+                slab.find_gains(tolerance=max(forward.SETTLED, UNSEEN[dtype.itemsize] / steps))
+            find_means = slab.smooth_means if smooth else partial(slab.filter_means, _scratch(inputs.y))
+            jobs = [partial(find_means, means[rows], totals[rows])]
+            if not shared or rows.start == 0:
+                jobs.insert(
+                    0, partial(slab.smooth_covariances if smooth else slab.spread_covariances, covariances[rows])
+                )
+            run_jobs(jobs, threaded and batch == 1)
+            spoilt.append(slab.spoilt)
+
+    def in_segments(first: int, last: int) -> None:
         for b in range(first, last):
             rows = slice(b, b + 1)
-            sequence = _Inputs(*(_rows(table, rows) for table in inputs))
-            outputs = means[rows, : lengths[b]], covariances[rows, : lengths[b]], log_likelihoods[rows]
-            spoilt.append(_filter_in_segments(sequence, *outputs, threaded=batch == 1))
+            outputs = means[rows, : lengths[b]], covariances[rows, : lengths[b]], totals[rows]
+            spoilt.append(_filter_in_segments(_Inputs._make(_rows(t, rows) for t in inputs), *outputs, batch == 1))
 
-    run_split(run, batch, threaded=threaded)
-    if max(spoilt) and diffuse.applies(*args):
-        return diffuse.kalman(max(spoilt), *args)
-    return tuple(map(torch.from_numpy, (*outputs, log_likelihoods.astype(dtype))))
+    run_split(in_slabs if smooth or shared or steps <= SEGMENT_STEPS else in_segments, batch, threaded=threaded)
+    results = tuple(map(torch.from_numpy, (*outputs, totals.astype(dtype))))
+    return results, steps if smooth and max(spoilt) else max(spoilt)
 
 
 class _GainGradients(NamedTuple):
@@ -191,40 +210,39 @@ class _GainGradients(NamedTuple):
 
 
 def _back_through_means(
-    slab: _Slabs, smooth: bool, dmeans: np.ndarray, weights: np.ndarray, gains: _GainGradients, d: _Inputs
+    slab: _Slab, smooth: bool, dmeans: np.ndarray, weights: np.ndarray, gains: _GainGradients, d: _Inputs
 ) -> None:
     x = slab.inputs
     innovations, filtered = slab.per_step(x.y), slab.per_step(x.m0)
-    slab.filter_means(innovations, filtered, np.empty(slab.count))
+    slab.filter_means(innovations, filtered, np.zeros(len(x.y)))
     dinnovations = slab.per_step(x.y) if smooth else _scratch(x.y, make=np.zeros)
     if smooth:
-        pulls = slab.per_step(x.m0)
-        forward.smooth_means(*slab.model, innovations, filtered, pulls, np.empty((slab.count, 1), x.control.dtype))
+        pulls, unwanted = slab.per_step(x.m0), np.empty((len(x.y), 1), x.control.dtype)
+        forward.smooth_means(slab.team, *slab.model, innovations, filtered, pulls, unwanted)
         backward.smooth_means(*slab.model, innovations, pulls, dmeans, dinnovations, *gains[:3], d.F, d.H)
     sources = (innovations, filtered, dmeans, weights, dinnovations)
-    backward.filter_means(*slab.model[:4], slab.G, slab.W, *sources, *gains[1:], d.y, d.F, d.H, d.control, d.m0)
+    backward.filter_means(*slab.model[:4], *slab.model[5:], *sources, *gains[1:], d.y, d.F, d.H, d.control, d.m0)
 
 
 def _back_through_covariances(
-    slab: _Slabs, smooth: bool, dcovariances: np.ndarray, gains: _GainGradients, d: _Inputs
+    slab: _Slab, smooth: bool, dcovariances: np.ndarray, gains: _GainGradients, d: _Inputs
 ) -> None:
     if not smooth:
-        return backward.spread_covariances(slab.lengths, slab.slots, dcovariances, gains.C)
-    curvatures = _scratch(slab.C, slab.slots.shape)
-    slab.smooth_covariances(curvatures, np.empty((1, 1), dcovariances.dtype))
+        return backward.spread_covariances(slab.lengths, slab.gains.slots, dcovariances, gains.C)
+    curvatures = _scratch(slab.inputs.F, slab.gains.slots.shape)
+    slab.smooth_covariances(np.empty((1, 1), dcovariances.dtype), curvatures)
     backward.smooth_covariances(*slab.model, curvatures, dcovariances, *gains[:3], d.F, d.H)
 
 
-def kalman_backward(*args: Any) -> list[Tensor]:
-    if max(args[2].shape[2:]) > MOST_STATES:
-        return reference.kalman_backward(*args)
+def gradients(*args: Any) -> tuple[list[Tensor], int]:
+    """The backward op's results, and the number of spoilt steps as for `estimate`."""
     ragged, shared, smooth, *given, dlog_likelihoods = args[8:]
     inputs, lengths = _prepare(args[:8], ragged)
     batch, steps = inputs.y.shape
     dmeans, dcovariances = (None if gradient is None else _table(gradient) for gradient in given)
     smooth_means = smooth and dmeans is not None
     dmeans = np.zeros((1, 1), inputs.control.dtype) if dmeans is None else dmeans
-    weights = np.zeros(batch) if dlog_likelihoods is None else np.array(dlog_likelihoods.numpy(force=True), np.float64)
+    weights = np.zeros(batch) if dlog_likelihoods is None else as_array(dlog_likelihoods).astype(np.float64)
     results = [np.empty(tensor.shape, inputs.y.dtype[0].base) for tensor in args[:8]]
     broadcast = [i for i, table in enumerate(inputs) if len(table) < batch]
     totals: dict[int, dict[int, np.ndarray]] = {}  # each thread's sums, for the inputs that the batch shares
@@ -232,26 +250,24 @@ def kalman_backward(*args: Any) -> list[Tensor]:
 
     def run(first: int, last: int) -> None:
         sums = totals[first] = {i: _scratch(inputs[i], inputs[i].shape, np.zeros) for i in broadcast}
-        slab = _Slabs(first, last, inputs, lengths, shared)
-        for rows in slab:
+        for rows, slab in _slabs(first, last, inputs, lengths, shared):
             x = slab.inputs
             d = _Inputs(*(sums[i] if i in sums else _scratch(t, t.shape, np.zeros) for i, t in enumerate(x)))
-            if slab.new_gains:
-                size = (len(slab.slots), slab.used_slots)
+            if not shared or rows.start == first:
+                slab.find_gains(for_gradient=True)
+                size = (len(slab.gains.slots), slab.used_slots)
                 gains = _GainGradients._make([*(_scratch(t, size, np.zeros) for t in (x.F, x.H, x.R)), np.zeros(size)])
             _back_through_means(slab, smooth_means, _rows(dmeans, rows), weights[rows], gains, d)
-            if dcovariances is not None and slab.owns_covariances:
+            if dcovariances is not None and (not shared or rows.start == 0):
                 _back_through_covariances(slab, smooth, _rows(dcovariances, rows), gains, d)
-            if slab.last_of_gains:
+            if not shared or rows.stop == last:
                 backward.filter_covariances(*slab.model, x.Q, x.P0, *gains, d.F, d.H, d.Q, d.R, d.P0)
             for i, gradient in enumerate(d):
                 if i not in sums:
                     results[i][rows].reshape(-1)[:] = gradient.reshape(-1).view(np.float64)
-        spoilt.append(slab.spoilt)
+            spoilt.append(slab.spoilt)
 
     run_split(run, batch, threaded=batch * steps >= THREADED_STEPS)
-    if max(spoilt) and diffuse.applies(*args):
-        return diffuse.kalman_backward(max(spoilt), *args)
     for i in broadcast:
         results[i].reshape(-1)[:] = sum(totals[first][i].reshape(-1).view(np.float64) for first in sorted(totals))
-    return [torch.from_numpy(result) for result in results]
+    return list(map(torch.from_numpy, results)), steps if smooth and max(spoilt) else max(spoilt)

@@ -20,6 +20,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from imunet.ops.reference.kalman.limits import MOST_CANCELLED, SWAMPED
+
 
 class Gains(NamedTuple):
     P: Tensor
@@ -73,8 +75,8 @@ class Posterior:
             y = at_steps(self.within, y, torch.nan)
             F, H, Q, R, control = (at_steps(self.within, x) for x in (F, H, Q, R, control))
             m0, P0 = (at_steps(self.within[:, :1], x) for x in (m0, P0))
-        self.F, self.H = F, H
-        seen = ~y.isnan()
+        self.F, self.H, self.R = F, H, R
+        self.seen = seen = ~y.isnan()
         self.gains = gains = scans.gains(seen[:1] if shared else seen, F, H, *map(symmetric, (Q, R, P0)))
 
         def innovations(predicted: Tensor) -> Tensor:
@@ -96,6 +98,17 @@ class Posterior:
     def _curvatures(self) -> Tensor:
         HF = _times(self.H, self.F)
         return self._from_later_steps(_times(HF.mT, self.gains.W, HF))
+
+    def lost_digits(self, smooth: bool) -> bool:
+        """Whether a variance swamped a channel's noise, or smoothing cancelled most of one. It waits for the device."""
+        P, C, noises = self.gains.P, self.gains.C, self.R.diagonal(0, 2, 3)
+        reach = _times(P.diagonal(0, 2, 3).abs(), self.H.square().mT)
+        if (swamped := (self.seen & ~(reach <= SWAMPED * noises)).any()) or not smooth:
+            return bool(swamped)
+        curvatures = self._curvatures()
+        filtered, bends, smoothed = (x.diagonal(0, 2, 3) for x in (C, curvatures, C - _times(C, curvatures, C)))
+        terms = filtered * (filtered * bends).sum(2, keepdim=True)
+        return bool(((filtered > 0) & (terms > MOST_CANCELLED[self.inputs[0].itemsize] * smoothed)).any())
 
     def outputs(self, smooth: bool) -> tuple[Tensor, ...]:
         means, C = self.means, self.gains.C
