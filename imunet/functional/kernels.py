@@ -96,15 +96,15 @@ def _checked(x: Array, vectors: Array, gamma: Array | float) -> tuple[Tensor, Te
     return x, vectors, gamma
 
 
-def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Half precision cannot tell near points apart."""
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Turns autocast off. Half precision cannot tell near points apart, nor a slow decay from none."""
     return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def kernel_matrix(x: Array, vectors: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:
     """The kernel between `x` (..., features) and `vectors` (vectors, features): (..., vectors)."""
     x, vectors, gamma = _checked(x, vectors, gamma)
-    with _full_precision(x.device):
+    with full_precision(x.device):
         return _unit_matrix(*_standardise(x, vectors, gamma, kernel), kernel)
 
 
@@ -116,7 +116,7 @@ def grouped_kernel_sums(
     weights = as_tensor("weights", weights, vectors)
     if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
         raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
-    with _full_precision(x.device):
+    with full_precision(x.device):
         x, vectors = _standardise(x, vectors, gamma, kernel)
         weights = weights.to(x.dtype)
         groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]

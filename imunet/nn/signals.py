@@ -28,7 +28,8 @@ class Signals:
 
     @cached_property
     def _each(self) -> dict[str, Tensor]:
-        return dict(zip(self.names, (row for block in self._blocks for row in block.unbind(1)), strict=True))
+        with torch.enable_grad():  # the first reader may want no gradient where a later one does
+            return dict(zip(self.names, (row for block in self._blocks for row in block.unbind(1)), strict=True))
 
     def __getitem__(self, name: str) -> Tensor:
         """(batch, time)."""

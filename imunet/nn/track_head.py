@@ -81,15 +81,13 @@ class TrackHead(nn.Module):
         odd, twin_classes = mirror or ((), range(len(phases)))
         signs = torch.tensor([-1.0 if name in odd else 1.0 for name in names])
         twins = torch.tensor([first_phases[twin] for twin in twin_classes])[owner] + position
-        first_at_positions = [
-            (first, first + min(1, count - 1), first + count - 1)
-            for first, count in zip(first_phases, phases, strict=True)
-        ]
         buffers = {
             "membership": (owner[:, None] == torch.arange(len(phases))).float(),
             "progress": torch.stack([(owner > 0) & ((position > 0) | last | (not use_hmm)), owner > 0], 1).float(),
-            "first_phases": torch.tensor([*first_at_positions, (-1, -1, -1)]),
-            "shared_phases": torch.tensor([(0, max(count - 2, 0), 0) for count in (*phases, 0)]),
+            # A row for each class and a last one for class -1; a column each for entry, core and exit.
+            "first_phases": torch.tensor([*first_phases, -1])[:, None]
+            + torch.tensor([(0, min(1, count - 1), count - 1) for count in (*phases, 1)]),
+            "shared_phases": torch.tensor([(0, max(count - 2, 0), 0) for count in (*phases, 1)]),
             "signs": signs,
             "twins": twins,
             "side_signs": torch.stack([torch.ones_like(signs), signs][: 1 + self.mirrored]),

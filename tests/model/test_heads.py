@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from imunet.nn.filter_bank import FilterBank, Taps
+from imunet.nn.frontend.aligned import SIGNALS
 from imunet.nn.memory import Memory
+from imunet.nn.motion import CuedMotion
 from imunet.nn.scorers import SvmScorer
 from imunet.nn.signals import Signals
 from imunet.nn.track_head import Mirror, TrackHead
@@ -101,3 +103,20 @@ def test_a_long_log_goes_in_chunks_with_the_same_answers(monkeypatch):
     whole = head(signals, Memory())
     monkeypatch.setattr("imunet.nn.signals.CHUNK_STEPS", 33)
     torch.testing.assert_close(head(signals, Memory()), whole)
+
+
+def test_reading_signals_without_gradients_does_not_cut_off_later_readers():
+    rows = noise(1, 2, 5).requires_grad_()
+    signals = Signals(rows, "ab")
+    with torch.no_grad():
+        signals["a"]
+    signals.pick("b").sum().backward()
+    assert rows.grad[0].tolist() == [[0] * 5, [1] * 5]
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_autocast_leaves_the_motion_filter_its_precision(causal):
+    motion, signals = CuedMotion(causal), Signals(noise(1, len(SIGNALS) + 1, 50).sigmoid(), (*SIGNALS, "still"))
+    expected = motion(signals, Memory())
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(motion(signals, Memory()), expected)

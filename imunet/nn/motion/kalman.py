@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from imunet.functional import kalman_filter, kalman_smooth
 from imunet.functional.kalman import KalmanResult
+from imunet.functional.kernels import full_precision
 from imunet.nn.kalman import KalmanFilter
 from imunet.nn.memory import Memory
 from imunet.nn.motion.estimator import MotionEstimator
@@ -93,8 +94,9 @@ class KalmanMotion(MotionEstimator):
         forward, left, yaw, known, valid, read = signals.columns("forward", "left", "yaw", "known", "valid", "speed")
         if not self.enabled:
             return torch.cat([read, forward, left, TYPICAL_SPEED * yaw], -1).mT
-        problem, row = self.problem(signals), self.states.index("speed")
-        result = self._estimate(problem, memory)
+        with full_precision(forward.device):
+            problem, row = self.problem(signals), self.states.index("speed")
+            result = self._estimate(problem, memory)
         state = dict(zip(self.states, result.means.split(1, -1), strict=True))
         variance = result.covariances.flatten(-2).narrow(-1, row * len(self.states) + row, 1)
         speed_sd = variance.clamp(min=1e-4).sqrt() * problem.speed_sd_scale

@@ -28,7 +28,7 @@ class _Packed:
         history, context, weight, bias, rows, kernels, signs = (x.numpy(force=True) for x in inputs)
         (self.batch, count, self.steps), self.sides, self.span = context.shape, len(signs), kernels.shape[-1]
         self.threaded = self.batch * self.steps >= THREADED_STEPS
-        self.history = _padded(history, *history.shape[:2], history.shape[2] + STEPS)
+        self.history = _padded(history, *history.shape[:2], self.span - 1 + self.steps + STEPS)
         self.context = _padded(context, self.batch, count + 1, self.steps + STEPS)
         self.context[:, -1] = 1
 
@@ -39,7 +39,7 @@ class _Packed:
         self.weights[self.slots[:-1], : len(bias)], self.weights[self.slots[-1], : len(bias)] = weight.T, bias
 
         rows, kernels = rows.repeat(kernels.shape[1]), np.ascontiguousarray(kernels).reshape(-1, self.span)
-        used = kernels.reshape(-1, KERNELS, self.span).any(1)
+        used = np.abs(kernels).reshape(-1, KERNELS, self.span).sum(1) > 0
         supports = np.stack([used.argmax(1), self.span - used[:, ::-1].argmax(1)], 1)
         slots_wanted = np.zeros(bounds[-1], np.int64)
         slots_wanted[self.slots[:-1]] = np.append(np.take(wanted, rows), wanted[history.shape[1] :])
