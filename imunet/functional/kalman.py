@@ -149,5 +149,7 @@ def _estimate(
     shared = batch > 1 and lengths is None and all(x.shape[0] == 1 for x in (F, H, Q, R, P0))
     if shared and missing:
         shared = _same_gaps(y, may_wait=not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)))
+    if not (y.is_cpu or torch.is_grad_enabled() or transformed()):  # a view of a parameter would look like training
+        inputs = [x.detach() for x in inputs]
     means, covariances, log_likelihood = kalman(*inputs, lengths, bool(shared), smooth)
     return KalmanResult(means, covariances.expand(batch, -1, -1, -1) if shared else covariances, log_likelihood)

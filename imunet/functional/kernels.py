@@ -1,9 +1,7 @@
 """Kernels, and weighted sums of them over support vectors."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from imunet.errors import InputError
 from imunet.functional.inputs import Array, as_tensor
+from imunet.functional.precision import exact_product, products_round, without_autocast
 from imunet.ops.library import transformed
 from imunet.ops.rbf import rbf_sum
 from imunet.ops.reference import rbf as reference
@@ -54,6 +53,8 @@ def _standardise(x: Tensor, vectors: Tensor, gamma: Tensor, kernel: Kernel) -> t
 
 
 def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
+    if products_round(x):  # too few digits to tell near points apart
+        return _unit_matrix(x.double(), vectors.double(), kernel).float()
     if kernel.name == "rbf":
         return reference.rbf_matrix(x, vectors)
     products = x @ vectors.T
@@ -64,15 +65,16 @@ def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
 
 def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, grouped: bool) -> Tensor:
     if kernel.name == "linear":
-        return x @ (vectors.T @ weights)
+        return exact_product(x, vectors.T, weights)
     if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
         return _unit_matrix(x, vectors, kernel) @ weights
     rows, work_per_row = x.reshape(-1, x.shape[-1]), vectors.numel() + weights.numel()
     training = transformed() or (torch.is_grad_enabled() and any(part.requires_grad for part in (x, vectors, weights)))
+    fused = training or grouped or torch.compiler.is_compiling() or not x.is_cpu or products_round(x)
     if kernel.name != "rbf":
         pieces = rows.split(reference.rows_per_piece(vectors))
-        sums = torch.cat([_unit_matrix(piece, vectors, kernel) @ weights for piece in pieces])
-    elif training or grouped or torch.compiler.is_compiling() or not x.is_cpu or len(rows) * work_per_row >= FUSED_FROM:
+        sums = torch.cat([exact_product(_unit_matrix(piece, vectors, kernel), weights) for piece in pieces])
+    elif fused or len(rows) * work_per_row >= FUSED_FROM:
         sums = rbf_sum(rows, vectors, weights)
     else:
         sums = reference.rbf_sum(rows, vectors, weights)
@@ -96,15 +98,10 @@ def _checked(x: Array, vectors: Array, gamma: Array | float) -> tuple[Tensor, Te
     return x, vectors, gamma
 
 
-def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Turns autocast off. Half precision cannot tell near points apart, nor a slow decay from none."""
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
-
-
 def kernel_matrix(x: Array, vectors: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:
     """The kernel between `x` (..., features) and `vectors` (vectors, features): (..., vectors)."""
     x, vectors, gamma = _checked(x, vectors, gamma)
-    with full_precision(x.device):
+    with without_autocast(x):
         return _unit_matrix(*_standardise(x, vectors, gamma, kernel), kernel)
 
 
@@ -116,7 +113,7 @@ def grouped_kernel_sums(
     weights = as_tensor("weights", weights, vectors)
     if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
         raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
-    with full_precision(x.device):
+    with without_autocast(x):
         x, vectors = _standardise(x, vectors, gamma, kernel)
         weights = weights.to(x.dtype)
         groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]

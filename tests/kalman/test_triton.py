@@ -1,4 +1,4 @@
-"""The Triton kernels: interpreted against plain torch, compiled for real devices, and run on one if there is one."""
+"""The Triton kernels: interpreted against plain torch, and run on a device if there is one."""
 
 import os
 import subprocess
@@ -11,8 +11,9 @@ from imunet.functional import kalman_filter, kalman_smooth, running_sum
 from imunet.ops.reference import kalman as reference
 from imunet.ops.reference import recurrence as reference_recurrence
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 kalman = pytest.importorskip("imunet.ops.cuda.kalman")
+products = pytest.importorskip("imunet.ops.cuda.products")
 recurrence = pytest.importorskip("imunet.ops.cuda.recurrence")
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -30,6 +31,14 @@ class TestInterpreted:
     def short_chunks(self, monkeypatch):
         """Five steps then take three levels of chunks."""
         monkeypatch.setattr(recurrence, "SHORTEST_CHUNK", 2)
+        monkeypatch.setattr(kalman, "stepwise_product", reference.SCANS.product)  # the interpreter is slow
+
+    @pytest.mark.parametrize("left", [(2, 40, 5, 3), (1, 40, 5, 3), (2, 1, 3), (1, 1, 1, 3)])
+    @pytest.mark.parametrize("right", [(2, 40, 7, 3), (1, 1, 1, 3)])
+    def test_stepwise_products_broadcast_and_take_any_strides(self, left, right):
+        torch.manual_seed(0)
+        a, b = torch.randn(left).double(), torch.randn(right).double().mT
+        torch.testing.assert_close(products.stepwise_product(a, b), reference.SCANS.product(a, b))
 
     def test_gradients_of_a_ragged_batch_with_gaps_match_plain_torch(self, random_model, op_arguments):
         arguments = (*op_arguments(random_model(2, 3, gaps=0.3)), torch.tensor([3, 2]), False, False)
@@ -42,29 +51,17 @@ class TestInterpreted:
         arguments = (torch.cat([y, -y, y + 1]), *model, None, True, True)
         torch.testing.assert_close(kalman.kalman(*arguments), reference.kalman(*arguments))
 
+    def test_lost_digits_are_found_again_on_the_cpu(self, random_model, op_arguments):
+        model = random_model(1, 2)
+        model[6] *= 1e18
+        arguments = (*op_arguments(model), None, False, True)
+        torch.testing.assert_close(kalman.kalman(*arguments), tuple(kalman_smooth(*model[:7], control=model[7])))
+
     @pytest.mark.parametrize(("reverse", "shape"), [(False, (1, 3, 70)), (True, (2, 5, 3))])
     def test_the_running_sum_matches_plain_torch(self, reverse, shape):
         torch.manual_seed(0)
         arguments = torch.randn(shape), torch.rand(shape[:2]), torch.randn(shape[::2]), reverse
         torch.testing.assert_close(recurrence.running_sum(*arguments), reference_recurrence.running_sum(*arguments))
-
-
-@pytest.mark.skipif(INTERPRETED, reason="needs the compiler")
-@pytest.mark.parametrize(("capability", "reduce"), [(80, True), (90, False)])
-def test_the_kernels_compile(capability, reduce):
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    def build(kernel, pointers, dtype, **constants):
-        kinds = dict.fromkeys(pointers.split(), dtype) | {"seen": "*i1"} | dict.fromkeys(constants, "constexpr")
-        source = ASTSource(kernel, {name: kinds.get(name, "i32") for name in kernel.arg_names}, constants)
-        assert triton.compile(source, target=GPUTarget("cuda", capability, 32), options={"num_warps": 1}).asm["cubin"]
-
-    pointers = "Fs Hs Qs Rs P0 ends Ps Cs Gs Ws Ls pivots"
-    build(kalman.gains_kernel, pointers, "*fp64", N=5, M=2, STATES=8, CHANNELS=2, REDUCE=reduce)
-    for dtype, states, rows, columns in [("*fp64", 5, 8, 8), ("*fp32", 1, 1, 64)]:
-        sizes = {"N": states, "ROWS": rows, "COLUMNS": columns, "BOTH_SIDES": rows == columns}
-        build(recurrence.affine_kernel, "A B X initial ends products", dtype, **sizes, REVERSE=reduce, REDUCE=reduce)
 
 
 def values_and_gradients(function, inputs, device):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from imunet.functional.kernels import Kernel, kernel_matrix, kernel_sum
+from imunet.functional.precision import exact_product
 
 Batch = tuple[Tensor, Tensor]
 # Adam's steps: in logits for whitened weights and the bias, in the data's widest standard deviation for vectors.
@@ -42,7 +43,7 @@ def cluster(points: Tensor, centres: Tensor, rounds: int = 4) -> Tensor:
 
 def _whitening(values: Tensor) -> Tensor:
     """A matrix that takes centred kernel `values` (rows, vectors) to uncorrelated ones of unit variance."""
-    covariance = values.T @ values / len(values)
+    covariance = exact_product(values.T, values) / len(values)
     precision = torch.finfo(values.dtype)
     identity = torch.eye(len(covariance), dtype=values.dtype, device=values.device)
     floor = (DAMPING / len(covariance) + 10 * precision.eps) * covariance.trace() + precision.eps**2
@@ -56,7 +57,7 @@ def project(x: Tensor, scores: Tensor, vectors: Tensor, log_gamma: Tensor, kerne
     mean = values.mean(0)
     values -= mean
     whitening = _whitening(values)
-    weights = whitening @ (whitening.T @ (values.T @ (scores - scores.mean(0)))) / len(x)
+    weights = exact_product(whitening, whitening.T, values.T, scores - scores.mean(0)) / len(x)
     return Expansion(vectors, weights, scores.mean(0) - mean @ weights, log_gamma)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from imunet.functional.inputs import Array, Seed, as_tensor, random_source
+from imunet.functional.precision import exact_product
 from imunet.nn.emissions.base import Emissions
 
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -47,7 +48,7 @@ class GaussianEmissions(Emissions):
         if self.mixing is None:
             return (2 * self.log_scales).exp()
         factor = self._whitening(self.mixing).inverse()
-        return factor @ factor.mT
+        return exact_product(factor, factor.mT)
 
     @torch.no_grad()
     def assign(self, means: Array, covariances: Array) -> "GaussianEmissions":

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from imunet.functional.inputs import checked_lengths
 from imunet.functional.kalman import KalmanResult
-from imunet.nn.kalman.steps import StepModel, as_matrices, full_precision
+from imunet.functional.precision import without_autocast
+from imunet.nn.kalman.steps import StepModel, as_matrices
 from imunet.ops.reference.kalman.posterior import shifted
 
 _MOTION = ("transition", "transition_rate")
@@ -145,7 +146,7 @@ def expectations(
     moves, instant, seen = _counted_steps(y, given, seconds)
     counts = moves.sum(), seen.sum((0, 1)) if measurement.ndim == 1 else seen.any(-1).sum()
     regressions = {}
-    with torch.no_grad(), full_precision(y):
+    with torch.no_grad(), without_autocast(y):
         if names := [name for name in _MOTION if name in slopes]:
             if "transition" in names and instant.any():
                 raise ValueError("EM cannot learn the transition over time_steps of 0, which have no process noise")

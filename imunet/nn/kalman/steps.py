@@ -1,6 +1,5 @@
 """The model at each step of a call, and what follows from it without any data."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypedDict
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths
 from imunet.functional.kalman import KalmanResult, kalman_filter, kalman_smooth
+from imunet.functional.precision import exact_product
 from imunet.ops.reference.hmm import within
 
 
@@ -92,8 +92,8 @@ class StepModel(NamedTuple):
             x.to(means).expand(batch, total, -1, -1)[ahead]
             for x in (self.observation, as_matrices(self.measurement_noise))
         )
-        with full_precision(means):
-            return KalmanForecast(means, covariances, (H @ means[..., None])[..., 0], H @ covariances @ H.mT + R)
+        expected = exact_product(H, means[..., None])[..., 0]
+        return KalmanForecast(means, covariances, expected, exact_product(H, covariances, H.mT) + R)
 
     def sample(self, unseen: Tensor, generator: torch.Generator) -> KalmanSample:
         """`unseen` (batch, time, M) is all NaN. A filter that sees nothing follows the transition and the control."""
@@ -104,16 +104,10 @@ class StepModel(NamedTuple):
             control=_draw(self.process_noise, shape, generator),
         )
         states = expected + deviations.estimate(unseen).means
-        with full_precision(states):
-            measurements = torch.einsum("...mn,...n->...m", self.observation.to(states), states)
+        measurements = exact_product(self.observation.to(states), states[..., None])[..., 0]
         measurements += _draw(as_matrices(self.measurement_noise), shape, generator)
         valid = within(checked_lengths(self.lengths, unseen), shape[1])
         return KalmanSample(states, torch.where(valid[..., None], measurements, torch.nan))
-
-
-def full_precision(like: Tensor) -> AbstractContextManager[object]:
-    device = like.device.type
-    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
 
 
 def predict(
@@ -122,8 +116,8 @@ def predict(
     """Take a filtered state through the first of these steps."""
     transition, process = (x[:, 0] if x.ndim == 4 else x for x in (transition, process))
     transition = transition.to(mean.dtype)
-    with full_precision(mean):
-        mean, covariance = (transition @ mean[..., None])[..., 0], transition @ covariance @ transition.mT + process
+    mean = exact_product(transition, mean[..., None])[..., 0]
+    covariance = exact_product(transition, covariance.to(mean.dtype), transition.mT) + process
     if control is not None:
         mean = mean + (control[:, 0] if control.ndim == 3 else control)
     return mean, covariance

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from imunet.functional import kalman_filter, kalman_smooth
 from imunet.functional.kalman import KalmanResult
-from imunet.functional.kernels import full_precision
+from imunet.functional.precision import without_autocast
 from imunet.nn.kalman import KalmanFilter
 from imunet.nn.memory import Memory
 from imunet.nn.motion.estimator import MotionEstimator
@@ -94,7 +94,7 @@ class KalmanMotion(MotionEstimator):
         forward, left, yaw, known, valid, read = signals.columns("forward", "left", "yaw", "known", "valid", "speed")
         if not self.enabled:
             return torch.cat([read, forward, left, TYPICAL_SPEED * yaw], -1).mT
-        with full_precision(forward.device):
+        with without_autocast(forward):
             problem, row = self.problem(signals), self.states.index("speed")
             result = self._estimate(problem, memory)
         state = dict(zip(self.states, result.means.split(1, -1), strict=True))

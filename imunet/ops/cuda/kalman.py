@@ -13,9 +13,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from imunet.ops.cuda.recurrence import affine, chunk_length, product, warps_for
+from imunet.ops import kalman as ops
+from imunet.ops.cuda.launch import compiled_once
+from imunet.ops.cuda.products import product, stepwise_product, warps_for
+from imunet.ops.cuda.recurrence import affine, chunk_length
 from imunet.ops.reference import kalman as reference
-from imunet.ops.reference.kalman.posterior import Gains, Scans
+from imunet.ops.reference.kalman.posterior import Gains, Posterior, Scans
 
 MOST_STATES = 32  # or channels. Larger matrices do not fit in registers, and take the plain loop.
 
@@ -46,7 +49,7 @@ def _eliminate(S, X, used, SIZE: tl.constexpr, i):
     return X / tl.sqrt(tl.where(used & (pivots > 0), pivots, float("inf")))[:, None], pivots
 
 
-@triton.jit
+@compiled_once
 def gains_kernel(
     seen, Fs, f_batch, f_step, Hs, h_batch, h_step, Qs, q_batch, q_step, Rs, r_batch, r_step, P0, p_batch,
     ends, Ps, Cs, Gs, Ws, Ls, pivots, steps, length, chunks,
@@ -127,11 +130,17 @@ def gains(seen: Tensor, F: Tensor, H: Tensor, Q: Tensor, R: Tensor, P0: Tensor) 
 
 
 def _scans(observation: Tensor) -> Scans:
-    return Scans(gains, affine) if max(observation.shape[2:]) <= MOST_STATES else reference.SCANS
+    return Scans(gains, affine, stepwise_product) if max(observation.shape[2:]) <= MOST_STATES else reference.SCANS
 
 
 def kalman(*args: Any) -> tuple[Tensor, ...]:
-    return reference.kalman(*args, scans=_scans(args[2]))
+    """Where covariances lose their digits, the CPU's square roots take over. Training does not wait to find out."""
+    posterior, y, smooth = Posterior(_scans(args[2]), args[:8], *args[8:10]), args[0], args[10]
+    results = posterior.outputs(smooth)
+    hurried = any(x.requires_grad for x in args[:8]) or (y.is_cuda and torch.cuda.is_current_stream_capturing())
+    if hurried or not posterior.lost_digits(smooth):
+        return results
+    return tuple(x.to(y.device) for x in ops.kalman(*(x.cpu() if isinstance(x, Tensor) else x for x in args)))
 
 
 def kalman_backward(*args: Any) -> list[Tensor]:

@@ -43,7 +43,7 @@ def _inner_products(  # type: ignore[no-untyped-def]
     return products
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["own_count", "other_count", "span"])
 def sums_kernel(  # type: ignore[no-untyped-def]
     own,
     own_norms,

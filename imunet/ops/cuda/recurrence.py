@@ -10,6 +10,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from imunet.ops.cuda.launch import compiled_once
+from imunet.ops.cuda.products import product, warps_for
+
 PROGRAMS = 4096  # enough to fill a large GPU
 SHORTEST_CHUNK = 32
 
@@ -19,23 +22,12 @@ def chunk_length(steps: int, sequences: int) -> int:
     return max(SHORTEST_CHUNK, triton.cdiv(steps, max(1, PROGRAMS // sequences)))
 
 
-def warps_for(product_size: int) -> int:
-    """Gives each thread at most 32 terms of a matrix product, up to 8 warps: more need too much shared memory."""
-    return min(8, max(1, product_size // 1024))
-
-
-@triton.jit
-def product(a, b):
-    """`tl.dot` needs 16 rows and rounds float32."""
-    return tl.sum(a[:, :, None] * b[None, :, :], 1)
-
-
-@triton.jit
+@compiled_once
 def affine_kernel(
     A, a_group, a_step, a_row, a_column, B, b_group, b_step, b_row, b_column,
-    X, x_group, x_step, x_row, x_column, initial, ends, products, steps, length, chunks, columns,
+    X, x_group, x_step, x_row, x_column, initial, ends, products, steps, length, chunks, columns, reverse,
     N: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    BOTH_SIDES: tl.constexpr, REVERSE: tl.constexpr, REDUCE: tl.constexpr,
+    BOTH_SIDES: tl.constexpr, REDUCE: tl.constexpr,
 ):  # fmt: skip
     """Run one chunk for a block of columns. `REDUCE` writes its `products` and `ends`; otherwise `ends` start it."""
     program = tl.program_id(0).to(tl.int64)
@@ -52,7 +44,7 @@ def affine_kernel(
     step = chunk * length
     stop = tl.minimum(step + length, steps)
     while step < stop:
-        t = steps - 1 - step if REVERSE else step
+        t = tl.where(reverse != 0, steps - 1 - step, step)
         a = tl.load(A + group * a_group + t * a_step + i * a_row + j * a_column, square, 0.0)
         x = product(a, x)
         if BOTH_SIDES:
@@ -80,9 +72,10 @@ def _solve(A: Tensor, b: Tensor, out: Tensor, both_sides: bool, reverse: bool, i
     ends, products = b.new_empty(groups, chunks, states, columns), b.new_empty(groups, chunks, states, states)
 
     def launch(ends: Tensor, reduce: bool) -> None:
+        warps = warps_for(rows * rows * (max(rows, width) if reduce else width))
         affine_kernel[(groups * chunks * blocks,)](
             A, *A.stride(), b, *b.stride(), out, *out.stride(), initial, ends, products, steps, length, chunks, columns,
-            states, rows, width, both_sides, reverse, reduce, num_warps=warps_for(rows * rows * max(rows, width)),
+            int(reverse), states, rows, width, both_sides, reduce, num_warps=warps,
         )  # fmt: skip
 
     solved = torch.empty_like(ends)

@@ -44,7 +44,12 @@ def affine(A: Tensor, b: Tensor, reverse: bool) -> Tensor:
     return scan(step, (torch.zeros_like(b[:, 0]),), (A, b))[0]
 
 
-SCANS = Scans(gains, affine)
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """Unlike `@`, einsum does not copy a matrix out along the axes that it broadcasts."""
+    return torch.einsum("bt...i,btij->bt...j", a, b)
+
+
+SCANS = Scans(gains, affine, product)
 
 
 def kalman(*args: Any, scans: Scans = SCANS) -> Tensors:

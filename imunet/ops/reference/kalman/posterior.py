@@ -13,7 +13,7 @@ A device supplies the scans. Tensors are (batch or 1, time or 1, ...), and vecto
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import torch
@@ -35,15 +35,13 @@ class Gains(NamedTuple):
 class Scans(NamedTuple):
     gains: Callable[..., Gains]  # (seen, F, H, Q, R, P0)
     affine: Callable[..., Tensor]  # (A, b, reverse): x = A x + b for vectors, X = A X A' + b for matrices
-
-
-def _times(*factors: Tensor) -> Tensor:
-    """The product, step by step. Unlike `@`, einsum does not copy a matrix out along the axes that it broadcasts."""
-    return reduce(lambda a, b: torch.einsum("bt...i,btij->bt...j", a, b), factors)
+    product: Callable[[Tensor, Tensor], Tensor]  # of rows or matrices with matrices, step by step
 
 
 def _outer(a: Tensor, b: Tensor, like: Tensor) -> Tensor:
     """a' b for each step, summed over the axes along which `like` broadcasts."""
+    if like.shape[:2] == a.shape[:2] == b.shape[:2]:
+        return a[..., None] * b[..., None, :]
     kept = "".join(axis for axis, size in zip("bt", like.shape, strict=False) if size > 1)
     return torch.einsum(f"bti,btj->{kept}ij", a, b).reshape(*like.shape[:2], a.shape[-1], b.shape[-1])
 
@@ -80,41 +78,46 @@ class Posterior:
         self.gains = gains = scans.gains(seen[:1] if shared else seen, F, H, *map(symmetric, (Q, R, P0)))
 
         def innovations(predicted: Tensor) -> Tensor:
-            return torch.where(seen, y - _times(predicted, H.mT), 0.0)
+            return torch.where(seen, y - self._times(predicted, H.mT), 0.0)
 
         control = at_steps(self.later, control, m0)
-        self.means = scans.affine(gains.L, control + _times(innovations(control), gains.G), False)
-        self.predicted = control + at_steps(self.later, _times(shifted(self.means, 1), F.mT))
+        self.means = scans.affine(gains.L, control + self._times(innovations(control), gains.G), False)
+        self.predicted = control + at_steps(self.later, self._times(shifted(self.means, 1), F.mT))
         self.innovations = innovations(self.predicted)
-        self.weighted = _times(self.innovations, gains.W)
+        self.weighted = self._times(self.innovations, gains.W)
+
+    def _times(self, *factors: Tensor) -> Tensor:
+        return reduce(self.scans.product, factors)
 
     def _from_later_steps(self, source: Tensor) -> Tensor:
         """What reaches each filtered state when each later step hands `source` back to the state before it."""
         return shifted(self.scans.affine(self.gains.L.mT, source, True), -1)
 
     def _pulls(self) -> Tensor:
-        return self._from_later_steps(_times(self.weighted, self.H, self.F))
+        return self._from_later_steps(self._times(self.weighted, self.H, self.F))
 
+    @cached_property
     def _curvatures(self) -> Tensor:
-        HF = _times(self.H, self.F)
-        return self._from_later_steps(_times(HF.mT, self.gains.W, HF))
+        HF = self._times(self.H, self.F)
+        return self._from_later_steps(self._times(HF.mT, self.gains.W, HF))
 
     def lost_digits(self, smooth: bool) -> bool:
         """Whether a variance swamped a channel's noise, or smoothing cancelled most of one. It waits for the device."""
         P, C, noises = self.gains.P, self.gains.C, self.R.diagonal(0, 2, 3)
-        reach = _times(P.diagonal(0, 2, 3).abs(), self.H.square().mT)
-        if (swamped := (self.seen & ~(reach <= SWAMPED * noises)).any()) or not smooth:
+        reach = self._times(P.diagonal(0, 2, 3).abs(), self.H.square().mT)
+        swamped = (self.seen & ~(reach <= SWAMPED * noises)).any()
+        if not smooth:
             return bool(swamped)
-        curvatures = self._curvatures()
-        filtered, bends, smoothed = (x.diagonal(0, 2, 3) for x in (C, curvatures, C - _times(C, curvatures, C)))
+        curvatures = self._curvatures
+        filtered, bends, smoothed = (x.diagonal(0, 2, 3) for x in (C, curvatures, C - self._times(C, curvatures, C)))
         terms = filtered * (filtered * bends).sum(2, keepdim=True)
-        return bool(((filtered > 0) & (terms > MOST_CANCELLED[self.inputs[0].itemsize] * smoothed)).any())
+        return bool(swamped | ((filtered > 0) & (terms > MOST_CANCELLED[self.inputs[0].itemsize] * smoothed)).any())
 
     def outputs(self, smooth: bool) -> tuple[Tensor, ...]:
         means, C = self.means, self.gains.C
         log_likelihood = self.gains.normalizer.sum(1) - 0.5 * (self.weighted * self.innovations).sum((1, 2))
         if smooth:
-            means, C = means + _times(self._pulls(), C), symmetric(C - _times(C, self._curvatures(), C))
+            means, C = means + self._times(self._pulls(), C), symmetric(C - self._times(C, self._curvatures, C))
         return tuple(x.to(self.inputs[0].dtype).contiguous() for x in (means, C, log_likelihood))
 
     def gradients(self, smooth: bool, *given: Tensor | None) -> list[Tensor]:
@@ -144,11 +147,11 @@ class Posterior:
 
     def _back_through_pulls(self, dmeans: Tensor) -> Tensor:
         F, H, (_, C, G, W, L, _) = self.F, self.H, self.gains
-        pulls, dpulls = self._pulls(), shifted(self.scans.affine(L, _times(dmeans, C), False), 1)
-        residuals = self.weighted - _times(pulls, G.mT)
-        dpriors = _times(dpulls, F.mT)
-        dinnovations = _times(dpriors, H.mT, W)
-        self.dF += _outer(pulls + _times(residuals, H), dpulls, F)
+        pulls, dpulls = self._pulls(), shifted(self.scans.affine(L, self._times(dmeans, C), False), 1)
+        residuals = self.weighted - self._times(pulls, G.mT)
+        dpriors = self._times(dpulls, F.mT)
+        dinnovations = self._times(dpriors, H.mT, W)
+        self.dF += _outer(pulls + self._times(residuals, H), dpulls, F)
         self.dH += _outer(residuals, dpriors, H)
         self.dS -= _outer(self.weighted, dinnovations, W)
         self.dB -= _outer(dinnovations, pulls, G)
@@ -157,25 +160,25 @@ class Posterior:
 
     def _back_through_curvatures(self, dsmoothed: Tensor) -> Tensor:
         F, H, (_, C, G, W, L, _) = self.F, self.H, self.gains
-        curvatures = self._curvatures()
-        carried = _times(F, shifted(self.scans.affine(L, -_times(C, dsmoothed, C), False), 1))
-        WH, A = _times(W, H), torch.eye(F.shape[-1], dtype=F.dtype, device=F.device) - _times(G.mT, H)
-        bent, dpriors = _times(curvatures, A), _times(carried, F.mT)
-        dA = 2 * _times(bent, dpriors)
-        self.dF += 2 * _times(_times(H.mT, WH) + _times(A.mT, bent), carried).sum_to_size(F.shape)
-        self.dH += (2 * _times(WH, dpriors) - _times(G, dA)).sum_to_size(H.shape)
-        self.dS -= _times(WH, dpriors, WH.mT)
-        self.dB -= _times(WH, dA.mT)
-        return dsmoothed - 2 * _times(dsmoothed, C, curvatures)
+        curvatures = self._curvatures
+        carried = self._times(F, shifted(self.scans.affine(L, -self._times(C, dsmoothed, C), False), 1))
+        WH, A = self._times(W, H), torch.eye(F.shape[-1], dtype=F.dtype, device=F.device) - self._times(G.mT, H)
+        bent, dpriors = self._times(curvatures, A), self._times(carried, F.mT)
+        dA = 2 * self._times(bent, dpriors)
+        self.dF += 2 * self._times(self._times(H.mT, WH) + self._times(A.mT, bent), carried).sum_to_size(F.shape)
+        self.dH += (2 * self._times(WH, dpriors) - self._times(G, dA)).sum_to_size(H.shape)
+        self.dS -= self._times(WH, dpriors, WH.mT)
+        self.dB -= self._times(WH, dA.mT)
+        return dsmoothed - 2 * self._times(dsmoothed, C, curvatures)
 
     def _back_through_means(self, dmeans: Tensor, dinnovations: Tensor) -> tuple[Tensor, Tensor]:
         F, H, G = self.F, self.H, self.gains.G
 
         def step(dmeans: Tensor) -> tuple[Tensor, Tensor]:
-            dy = dinnovations + _times(dmeans, G.mT)
-            return dy, dmeans - _times(dy, H)
+            dy = dinnovations + self._times(dmeans, G.mT)
+            return dy, dmeans - self._times(dy, H)
 
-        dmeans = dmeans + self._from_later_steps(_times(step(dmeans)[1], F))
+        dmeans = dmeans + self._from_later_steps(self._times(step(dmeans)[1], F))
         dy, dpredicted = step(dmeans)
         self.dF += _outer(dpredicted, shifted(self.means, 1), F)
         self.dH -= _outer(dy, self.predicted, H)
@@ -186,13 +189,13 @@ class Posterior:
         F, H, (P, C, G, *_) = self.F, self.H, self.gains
 
         def step(dC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            GdC = _times(G, dC)
-            dS = symmetric(self.dS + _times(GdC - self.dB, G.mT))
-            dB = _times(dS, H) + self.dB - 2 * GdC
-            return dS, dB, dC + symmetric(_times(H.mT, dB))
+            GdC = self._times(G, dC)
+            dS = symmetric(self.dS + self._times(GdC - self.dB, G.mT))
+            dB = self._times(dS, H) + self.dB - 2 * GdC
+            return dS, dB, dC + symmetric(self._times(H.mT, dB))
 
         dC = symmetric(self.dC)
-        dS, dB, dP = step(dC + self._from_later_steps(_times(F.mT, step(dC)[2], F)))
-        self.dF += 2 * _times(dP, F, shifted(C, 1)).sum_to_size(F.shape)
-        self.dH += _times(dB + _times(dS, H), P).sum_to_size(H.shape)
+        dS, dB, dP = step(dC + self._from_later_steps(self._times(F.mT, step(dC)[2], F)))
+        self.dF += 2 * self._times(dP, F, shifted(C, 1)).sum_to_size(F.shape)
+        self.dH += self._times(dB + self._times(dS, H), P).sum_to_size(H.shape)
         return dS, dP
