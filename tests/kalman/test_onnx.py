@@ -5,6 +5,7 @@ import torch
 
 from imunet.functional import kalman_filter, kalman_smooth, running_sum
 from imunet.nn import KalmanFilter
+from imunet.ops.reference.kalman.export import exportable_estimate
 
 
 class Call(torch.nn.Module):
@@ -53,11 +54,33 @@ def test_a_vehicle_model_exports_to_few_nodes(export, vehicle_model):
     assert len(graph.node) <= 40
 
 
-def test_a_vehicle_models_smoother_keeps_its_digits_in_float32(export, vehicle_model):
+def test_a_vehicle_models_smoother_exports(export, vehicle_model):
     def smoothed(y, F, H, Q, R, mean, covariance, control):
         return tuple(kalman_smooth(y, F, H, Q, R, mean, covariance, control=control, missing=False))
 
     export(Call(smoothed), lambda steps: vehicle_model(1, steps), tolerance=1e-3)
+
+
+def exported_form_and_kernel(y, F, H, Q, R, mean, covariance):
+    """The smoother as the graph computes it, in float32, and as the float64 kernel does."""
+    model = (x[None, None] for x in (F, H, Q, R))
+    found = exportable_estimate(y, *model, None, mean[None], covariance[None], None, True, True)
+    return found, kalman_smooth(y, F, H, Q, R, mean, covariance)
+
+
+def test_the_exported_smoother_keeps_a_small_variance_before_a_sharp_measurement():
+    y, one = torch.full((1, 20, 1), torch.nan), torch.ones(1, 1)
+    y[0, -1] = 3.0
+    found, expected = exported_form_and_kernel(y, one, one, 1e-6 * one, 1e-4 * one[0], torch.zeros(1), 200 * one)
+    torch.testing.assert_close(found[1], expected.covariances, atol=0, rtol=1e-4)
+
+
+def test_the_exported_smoother_takes_states_that_are_known_or_repeat_another():
+    torch.manual_seed(0)
+    twins = torch.tensor([[1.0, 0, 3], [0, 0, 0], [3, 0, 9]])
+    model = torch.eye(3), torch.tensor([[1.0, 1, 0]]), 0.1 * twins, torch.ones(1), torch.tensor([0.0, 2, 0]), twins
+    found, expected = exported_form_and_kernel(torch.randn(1, 50, 1), *model)
+    torch.testing.assert_close(found, tuple(expected), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", [KalmanFilter.filter, KalmanFilter.smooth])

@@ -1,4 +1,4 @@
-"""The Kalman filter and smoother as an ONNX graph wants them: no inverse, no branch, and few nodes for each step.
+"""The Kalman filter and smoother as an ONNX graph wants them: no branch, and few nodes for each step.
 
 The mean rides in a last column beside the covariance, X = [[P, m], [0, 0]], so that one product moves both.
 Channels update one at a time, in Joseph's form, which keeps float32 covariances positive.
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from imunet.ops.reference.kalman.posterior import shifted
 from imunet.ops.reference.scan import Step, Tensors, scan
 
 
@@ -31,6 +32,12 @@ def _beside(square: Tensor, column: Tensor) -> Tensor:
     return pad(square, (0, 1, 0, 1)) + pad(column.unsqueeze(-1), (column.shape[-1], 0, 0, 1))
 
 
+def _keeping_the_mean(square: Tensor) -> Tensor:
+    """[[square, 0], [0, 1]]"""
+    unit = torch.eye(square.shape[-1] + 1, dtype=square.dtype)
+    return pad(square, (0, 1, 0, 1)) + unit * unit[-1]
+
+
 def _plus(total: Tensor, left: Tensor, right: Tensor, sign: int = 1) -> Tensor:
     """`total ± left @ right`, which is one node where there is no batch axis."""
     if left.ndim == 2:
@@ -45,28 +52,45 @@ def _scan(step: Step, start: Tensor, inputs: Tensors) -> Tensors:
     return scan(step, (start.contiguous(),), inputs)
 
 
-def _replay(F: Tensor, predicted: Tensor, H: Tensor, R: Tensor, targets: Tensor, spreads: Tensors) -> Tensors:
-    """Each step's updates again, for all steps at once, on [F, predicted mean]: how they depend on the step before.
+def _surprises(mean: Tensor, y: Tensor, H: Tensor, R: Tensor, spreads: Tensors) -> Tensor:
+    """-2 log p(each measurement | those before it), (B, T, M, 1), from the predicted `mean` (B, T, N + 1, 1)."""
+    terms = []
+    for value, h, r, spread in zip(*(x.split(1, -2) for x in (y, H, R)), spreads, strict=True):
+        innovation, variance = value - h @ mean, h @ spread + r
+        terms.append(innovation.square() / variance + (2 * math.pi * variance).log())
+        mean = mean + spread * (innovation / variance)
+    return torch.cat(terms, -2)
 
-    Gives the closed loop (B, T, N + 1, N + 1), and each channel's [slope, -innovation] and variance (B, T, M, ...).
+
+def _solve(covariance: Tensor, right: Tensor) -> Tensor:
+    """By Gauss and Jordan. A state that the ones before it fix, to rounding, gets a row of zeros."""
+    size, rounding = covariance.shape[-1], 4 * torch.finfo(covariance.dtype).eps
+    table = torch.cat([covariance, right], -1)
+    for i in range(size):  # the pivot is always at the top left: its column is dropped, and its row goes last
+        pivot, column, rest = table[..., :1, :1], table[..., 1:, :1], table[..., 1:, 1:]
+        row = table[..., :1, 1:] / pivot.where(pivot > rounding * covariance[..., i : i + 1, i : i + 1], torch.inf)
+        table = torch.cat([rest - column * row, row], -2)
+    return table
+
+
+def _smoothed(means: Tensor, C: Tensor, F: Tensor, Q: Tensor, updates: Tensor) -> Tensors:
+    """Rauch, Tung and Striebel's pass, as a sum of covariances. A difference of them would lose float32's digits.
+
+    `F`, `Q` and `updates` (B, T, N, 1), the filtered less the predicted means, are those of the step after each.
     """
-    last = torch.eye(F.shape[-1], dtype=F.dtype)[-1:]
-    moved, residuals, variances = F * (1 - last) + predicted * last, [], []
-    for h, r, target, spread in zip(*(x.split(1, -2) for x in (H, R, targets)), spreads, strict=True):
-        residuals.append(h @ moved - target)
-        variances.append(h @ spread + r)
-        moved = moved - (spread / variances[-1]) @ residuals[-1]
-    return moved * (1 - last) + last * last.T, torch.cat(residuals, -2), torch.cat(variances, -2)
-
-
-def _from_later_steps(loop: Tensor, whitened: Tensor) -> Tensor:
-    """[[curvature, -pull], [., .]] at each step, in the notation of `posterior`."""
+    states, moved = C.shape[-1], F @ C
+    gain = _solve(moved @ F.mT + Q, moved).mT
+    keep = torch.eye(states, dtype=C.dtype) - gain @ F
+    own = _beside(keep @ C @ keep.mT + gain @ Q @ gain.mT, (gain @ updates)[..., 0])
 
     def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        (later,), (loop, rows) = carry, inputs
-        return (_plus(rows.mT @ rows, loop.mT @ later, loop),), (later.clone(),)
+        gain, own = inputs
+        X = _plus(own, gain @ carry[0], gain.mT)
+        return (X,), (X.clone(),)
 
-    return _scan(step, loop.new_zeros(loop.shape[0], *loop.shape[2:]), (loop.flip(1), whitened.flip(1)))[0].flip(1)
+    start = own.new_zeros(own.shape[0], states + 1, states + 1)
+    X = _scan(step, start, (_keeping_the_mean(gain).flip(1), own.flip(1)))[0].flip(1)
+    return means + X[..., :states, states], X[..., :states, :states]
 
 
 def exportable_estimate(
@@ -90,11 +114,10 @@ def exportable_estimate(
         R = R.unsqueeze(-1) if seen is None else torch.where(seen, R.unsqueeze(-1), 1.0)
 
     later = time.bool()
-    F = torch.where(later, pad(F, (0, 1, 0, 1)) + unit * unit[-1], unit)
+    F = torch.where(later, _keeping_the_mean(F), unit)
     Q = torch.where(later, pad(Q, (0, 1, 0, 1)) if control is None else _beside(Q, control), 0.0)
     H = pad(H, (0, 1))
     H, R = (x.expand(-1, steps, -1, -1) if isinstance(x.shape[1], int) else x for x in (H, R))
-    targets = y * unit[-1:]
 
     def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         F, Q, *rows = inputs
@@ -109,21 +132,18 @@ def exportable_estimate(
         return (X,), (X.clone(), *spreads)
 
     start = _beside(P0, m0).expand(batch, -1, -1)
-    X, *spreads = _scan(step, start, (F, Q, H, R, targets))
+    X, *spreads = _scan(step, start, (F, Q, H, R, y * unit[-1:]))
+    if lengths is not None:
+        X = torch.where(within, X, 0.0)
     means, covariances = X[..., :states, states], X[..., :states, :states]
 
     # A filter's graph drops all of this unless the log-likelihood is one of its outputs.
-    before = torch.cat([start[:, None, :, states:], X[..., states:]], 1)[:, :-1]
-    loop, residuals, variances = _replay(F, F @ before + Q[..., states:], H, R, targets, tuple(spreads))
-    terms = residuals[..., states:].square() / variances + (2 * math.pi * variances).log()
+    predicted = F @ torch.cat([start[:, None, :, states:], X[..., states:]], 1)[:, :-1] + Q[..., states:]
+    terms = _surprises(predicted, y, H, R, tuple(spreads))
     if seen is not None:
         terms = torch.where(seen, terms, 0.0)
     if smooth:
-        whitened = residuals / variances.sqrt()
-        if lengths is not None:
-            loop, whitened = torch.where(within, loop, 0.0), torch.where(within, whitened, 0.0)
-        bent = covariances @ _from_later_steps(loop, whitened)[..., :states, :]
-        means, covariances = means - bent[..., states], covariances - bent[..., :states] @ covariances
-    if lengths is not None:
-        means, covariances = torch.where(within[..., 0], means, 0.0), torch.where(within, covariances, 0.0)
+        model = F[..., :states, :states], Q[..., :states, :states], (X[..., states:] - predicted)[..., :states, :]
+        following = (shifted(x if lengths is None else torch.where(within, x, 0.0), -1) for x in model)
+        means, covariances = _smoothed(means, covariances, *following)
     return means, covariances, -0.5 * terms.sum((1, 2, 3))
