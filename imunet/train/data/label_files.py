@@ -21,6 +21,8 @@ from imunet.io.tables.files import File
 from imunet.io.trips.partitions import table_top
 from imunet.report.wording import counted
 
+INSTANT_SECONDS = 1.0
+
 
 class PackedLabels:
     """Labels at 24 bytes each, where tuples would take ten times that."""
@@ -47,7 +49,7 @@ class LabelFiles(NamedTuple):
     states: Path | None = None
 
     def read(self) -> PackedLabels:
-        labels = read_labels(self.main) if self.main else []
+        labels = map(_lasting, read_labels(self.main)) if self.main else ()
         states = read_labels(self.states) if self.states else []
         return PackedLabels([*labels, *(label._replace(track="state") for label in states)])
 
@@ -106,6 +108,12 @@ class LabelFinder:
         if not (self.corrected and self.corrected.is_dir()):
             raise InputError(f"{self.corrected}: data.corrected must be a folder that `imunet recognize` wrote to")
         return Corrections(self.corrected)
+
+
+def _lasting(label: Label) -> Label:
+    """An instant gets a length, so that it can overlap an event or another label."""
+    half = INSTANT_SECONDS / 2 * (label.end == label.start)
+    return label._replace(start=label.start - half, end=label.end + half)
 
 
 def _table(log: Path) -> Path:
