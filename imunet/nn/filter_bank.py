@@ -17,7 +17,7 @@ NEGLIGIBLE = 1e-8  # of a kernel's largest weight; smaller ones are lost in roun
 SHORTEST_SHIFT = 18  # steps
 HALF_SATURATION = 3  # times a signal's scale
 
-Form = Literal["value", "detrended", "integral", "shift"]
+Form = Literal["value", "detrended", "integral", "shift", "pooled"]
 
 
 class Taps(NamedTuple):
@@ -55,6 +55,9 @@ def _kernels(taps: Taps, past: int, ahead: int) -> Tensor:
         )
         centres = earliest + (latest - earliest) * torch.linspace(0, 1, GROUP).repeat(taps.groups)[:, None]
         return _shift_kernels(offsets, centres, steps).float() / taps.scale
+    if taps.form == "pooled":  # about the step itself, ever more widely
+        widths = max(past, ahead, 1) ** torch.linspace(0, 1, GROUP * taps.groups)[:, None]
+        return (-0.5 * (offsets / widths) ** 2).softmax(1).float() / taps.scale
     bumps = (-0.5 * ((offsets - knots) / (0.45 * torch.gradient(knots, dim=0)[0])) ** 2).softmax(1)
     if taps.form == "detrended":  # takes out the road's own curve
         trend = torch.exp(-0.5 * ((offsets - knots) / 20) ** 2)

@@ -10,6 +10,7 @@ from imunet import registry
 from imunet.errors import InputError
 from imunet.models.recognizer.feature_sets import ODD_SIGNALS
 from imunet.models.recognizer.measures import Measures
+from imunet.models.recognizer.own_classes import SHAKES, brief_classes, shakes
 from imunet.models.recognizer.settings import Config, about, head_classes, steps, twin
 from imunet.nn.filter_bank import Taps
 from imunet.nn.frontend.aligned import SIGNALS
@@ -39,10 +40,13 @@ class Chain(nn.Module):
         self.classes = {track: names for track, names in every.items() if mode in config["heads"][track]}
         with about("motion"):
             self.motion = _motion(config["motion"], mode == "causal")
-        self.heads = nn.ModuleList()
+        self.heads, brief = nn.ModuleList(), brief_classes(config.get("own_classes", {}))
         for track, names in self.classes.items():
             with about(f"heads.{track}"):
-                self.heads.append(self._head(track, names, config["heads"][track][mode], mode, config["hmm"]))
+                hmm = config["hmm"] and not set(names[1:]) <= set(brief)  # it would join knocks into spells
+                self.heads.append(self._head(track, names, config["heads"][track][mode], mode, hmm))
+        read = {name for head in map(self.head, self.classes) for name in (*head.bank.signals, *head.context)}
+        self.reads_shakes = not read.isdisjoint(SHAKES)
         event = max([1, *(self.head(track).ahead for track in config["events"])])
         state = self.head("state").ahead if "state" in self.classes else event
         self.causal, self.reach = mode == "causal", Reach(self.head("still").ahead, state, event)
@@ -50,7 +54,7 @@ class Chain(nn.Module):
 
     def _head(self, track: str, names: Sequence[str], own: Mapping, mode: str, hmm: bool) -> TrackHead:
         taps = [Taps(**feature) for feature in own["features"]]
-        offered = SENSED if track == "still" else (*SENSED, "still", *self.motion.outputs)
+        offered = SENSED if track == "still" else (*SENSED, "still", *self.motion.outputs, *SHAKES)
         if absent := [name for name in (*(tap.signal for tap in taps), *own["context"]) if name not in offered]:
             raise InputError(f"there is no signal {absent[0]!r}; this head can read {', '.join(offered)}")
         mirror = None
@@ -83,7 +87,8 @@ class Chain(nn.Module):
     def filtered(self, sensed: Signals, still: Tensor, memory: Memory) -> Signals:
         """What the other heads read: also that chance and the motion filter's estimates."""
         signals = self.with_still(sensed, still, memory)
-        return signals.with_rows(self.motion.outputs, self.motion(signals, memory / "motion"))
+        signals = signals.with_rows(self.motion.outputs, self.motion(signals, memory / "motion"))
+        return signals.with_rows(SHAKES, shakes(signals, memory / "shakes")) if self.reads_shakes else signals
 
     def forward(self, aligned: Tensor, memory: Memory) -> tuple[dict[str, Scores], Signals]:
         """Each head's scores, `delay(track)` steps late, and the filtered signals, `reach.still` steps late."""

@@ -90,8 +90,9 @@ GENERAL = FeatureSet(
 # For a track of knocks and jerks, which are over in a second.
 BRIEF = FeatureSet(
     (
+        *(Taps(f"{name}_shake", 1.0, 1, "pooled") for name in ("jolt", "forward", "left")),
+        *(Taps(f"{name}_shake", (3 * DEGREE) ** 2, 1, "pooled") for name in ("pitch", "roll", "yaw")),
         Taps("jolt", 2.0),
-        *(Taps(energy, 1.0) for energy in ("heave_change", "tilt_change", "surge_change", "yaw_change", "surge_drift")),
         Taps("fast_accel", 1.0),
         Taps("pedal", 1.0),
         Taps("sideways", 1.0),

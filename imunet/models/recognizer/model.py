@@ -9,7 +9,14 @@ from torch import Tensor
 from imunet.models.base import Layout, Outputs
 from imunet.models.feed import Chunks
 from imunet.models.recognizer.chain import Chain
-from imunet.models.recognizer.own_classes import LEAST_BRIEF_STEPS, among, breaks, brief_classes, vertical_classes
+from imunet.models.recognizer.own_classes import (
+    LEAST_BRIEF_STEPS,
+    among,
+    breaks,
+    brief_classes,
+    favouring,
+    vertical_classes,
+)
 from imunet.models.recognizer.settings import EVENT_CLASSES, resolve
 from imunet.models.stepwise import StepModel
 from imunet.nn.frontend.aligned import Aligned
@@ -92,6 +99,8 @@ class Recognizer(StepModel):
             return memory.delay(f"{track}_{name}", x, reach.event - chain.head(track).ahead)
 
         event_probs = {track: in_step(track, "probs", scores[track].classes) for track in self.tracks}
+        for track in self._tracks_with(self.brief):
+            event_probs[track] = favouring(event_probs[track], self.tracks[track], self.brief)
         outputs = {}
         if "state" in scores:
             outputs["state_probs"] = scores["state"].classes

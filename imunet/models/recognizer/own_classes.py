@@ -11,13 +11,19 @@ from torch import Tensor
 
 from imunet.functional import running_sum
 from imunet.nn.memory import Memory
+from imunet.nn.signals import Signals
 
 OwnClasses = Mapping[str, Mapping[str, Any]]
 
 SIZES = ("horizontal", "vertical")
 USUAL = {"size": SIZES[0], "brief": False}
 LEAST_BRIEF_STEPS = 2
-BRIEF_PERIOD_STEPS = 9  # a longer run of a brief class is several events, with a step between each and the next
+BRIEF_PERIOD_STEPS = 11  # a longer run of a brief class is several events, with a step between each and the next
+# A mark made by hand is off by about its own length, so a step's chance of lying under one stays well below the chance
+# that there is one close by.
+BRIEF_ODDS = 3.0
+_SHAKEN = ("forward", "left", "pitch", "roll", "yaw")
+SHAKES = ("jolt_shake", *(f"{name}_shake" for name in _SHAKEN))
 
 
 def brief_classes(own: OwnClasses) -> list[str]:
@@ -26,6 +32,19 @@ def brief_classes(own: OwnClasses) -> list[str]:
 
 def vertical_classes(own: OwnClasses) -> list[str]:
     return [name for name, traits in own.items() if traits["size"] == "vertical"]
+
+
+def shakes(signals: Signals, memory: Memory) -> Tensor:
+    """(batch, len(SHAKES), time): the squares of the jolt, and of each other signal's change from the step before."""
+    rows = signals.pick(_SHAKEN)
+    changes = rows - memory.delay("before", rows, 1, dim=2)
+    return torch.cat([signals.pick(["jolt"]), changes], 1) ** 2
+
+
+def favouring(probs: Tensor, classes: Sequence[str], brief: Sequence[str]) -> Tensor:
+    """`probs` (batch, time, classes), with `BRIEF_ODDS` on the `brief` classes."""
+    weighted = probs * probs.new_tensor([BRIEF_ODDS if name in brief else 1.0 for name in classes])
+    return weighted / weighted.sum(-1, keepdim=True).clamp(min=1e-6)
 
 
 def among(probs: Tensor, classes: Sequence[str], chosen: Sequence[str]) -> Tensor:

@@ -157,8 +157,11 @@ def _defaults(track: str, names: Sequence[str], mode: str, start: Config | None,
     features = track if usual or track == "still" else "brief" if set(names) <= {NONE, *brief} else "general"
     reach = BRIEF_REACH_SECONDS if features == "brief" else math.inf
     scorer = _part({"name": SvmScorer.kind}, Scorer, 2)
-    if start:  # a new head is like the last one
-        scorer = list(start["heads"].values())[-1]["causal"]["scorer"]
+    lasting = _lasting_scorers(start) if start else []
+    if features == "brief":  # a few dozen marks, each a little off, are too few for a curved boundary
+        scorer["settings"] |= {"kernel": "linear", "width": len(names), "vectors": 2 * len(names)}
+    elif lasting:  # a new head is like the last one
+        scorer = lasting[-1]
     elif track == "still":
         scorer["settings"] |= {name: scorer["settings"][name] // by for name, by in STILL_DIVISORS.items()}
     return {
@@ -170,6 +173,13 @@ def _defaults(track: str, names: Sequence[str], mode: str, start: Config | None,
         "mirror": features in ("state", "lateral"),
         "scorer": scorer,
     }
+
+
+def _lasting_scorers(config: Config) -> list[Config]:
+    """Of each head but those of brief classes alone."""
+    brief = set(brief_classes(config.get("own_classes", {})))
+    knocks = [track for track, names in config["events"].items() if set(names) <= brief]
+    return [modes["causal"]["scorer"] for track, modes in config["heads"].items() if track not in knocks]
 
 
 class _Head:

@@ -48,7 +48,7 @@ def left_out(args):
     for drive, recording in zip(drives, recordings, strict=True):
         if not (output := args.work / "potholes" / f"without_{drive.name}.safetensors").exists():
             others = [other for other in drives if other is not drive]
-            TrainingConfig("own_data").fit(others, output, args.work / "shards")
+            TrainingConfig("own_data", {"data.val_share": 0}).fit(others, output, args.work / "shards")
         for mode, causal in MODES.items():
             events[mode].append(find(imunet.load_model(output), recording, causal=causal).events)
     rows = {f"threshold of {THRESHOLD} m/s²": scores(list(map(by_threshold, recordings)), marked)}
