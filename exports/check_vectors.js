@@ -1,10 +1,11 @@
-// Runs imunet.onnx in WebAssembly, through host.js, against the test vectors: node exports/check_vectors.js
+// Runs a streaming file through host.js, against its test vectors: node check_vectors.js [RUNTIME [MODEL VECTORS]]
 import { readFileSync } from "node:fs";
-import * as ort from "onnxruntime-web";
+import { fileURLToPath } from "node:url";
 import { openStream, readMetadata } from "./host.js";
 
 const CHUNK_SIZES = [1, 7, 50, 100_000];
-const beside = (name) => new URL(name, import.meta.url);
+const beside = (name) => fileURLToPath(new URL(name, import.meta.url));
+const [runtime = "onnxruntime-web", file = beside("imunet.onnx"), vectors = beside("vectors")] = process.argv.slice(2);
 const inRadians = (event) => ({ ...event, heading_change_deg: (event.heading_change_deg * Math.PI) / 180 });
 
 /** The largest difference between two nested values; infinite if their sizes or texts differ. */
@@ -16,16 +17,18 @@ function difference(found, expected) {
   return keys.reduce((worst, key) => Math.max(worst, difference(found[key], expected[key])), 0);
 }
 
+process.env.ORT_DISABLE_TELEMETRY ??= "1";
+const ort = await import(runtime);
 ort.env.wasm.numThreads = 1;
-const model = readFileSync(beside("imunet.onnx"));
+const model = readFileSync(file);
 const session = await ort.InferenceSession.create(model);
-console.log(`onnxruntime-web ${ort.env.versions.web}`);
+console.log(`${runtime} ${ort.env.versions.common}`);
 
 for (const name of ["plain.json", "rough.json"]) {
-  const vector = JSON.parse(readFileSync(beside(`vectors/${name}`)));
+  const vector = JSON.parse(readFileSync(`${vectors}/${name}`));
   const rows = vector.samples.map((sample, index) => [vector.time[index], ...sample]);
   for (const size of CHUNK_SIZES) {
-    const stream = openStream(ort, session, readMetadata(model), { mount: vector.mount });
+    const stream = openStream(ort, session, readMetadata(model), { mount: vector.mount_name });
     const updates = [];
     for (let start = 0; start < rows.length; start += size) {
       updates.push(await stream.push(rows.slice(start, start + size)));
@@ -36,7 +39,8 @@ for (const name of ["plain.json", "rough.json"]) {
     const outputErrors = Object.entries(vector.outputs).map(([output, expected]) =>
       difference(steps.flatMap((step) => [...step.outputs[output]]), expected.flat(2)),
     );
-    const worst = Math.max(...outputErrors, difference(events.map(inRadians), vector.events.map(inRadians)));
+    const alertError = difference(updates.flatMap((update) => update.alerts), vector.alerts);
+    const worst = Math.max(...outputErrors, alertError, difference(events.map(inRadians), vector.events.map(inRadians)));
     const passed = worst <= vector.tolerance;
     const result = `${events.length} events, off by ${worst.toExponential(1)}`;
     console.log(`${passed ? "ok" : "FAILED"}: ${name}, chunks of ${size}, ${result}`);

@@ -1,150 +1,213 @@
-// All that an app does around the model: time steps in, states and events out. docs/mobile.md has the contract.
-const GAP = -1, NONE = 0; // the class of a step without usable data, and of a step without an event
+// All that an app does around the model: samples in, rows out. docs/mobile.md has the contract, and host.d.ts the types.
+const VERSION = 2; // of the contract
+const TICKS = 1e6; // in a second; whole microseconds add up without drift
+const MAX_STEP_SECONDS = 0.5, MAX_LATE_SECONDS = 1, MAX_PAUSE_SECONDS = 7 * 24 * 3600, MAX_GAPS_IN_A_ROW = 50;
+const DIRECTIONS = { f: [1, 0, 0], b: [-1, 0, 0], l: [0, 1, 0], r: [0, -1, 0], u: [0, 0, 1], d: [0, 0, -1] };
+const NOT_BY_STEP = ["events", "open_events", "alerts", "implausible", "next_state"];
 
-/** The JSON that ends a model file's bytes. onnxruntime-web has no call for metadata. */
+/** Something that the app passed cannot be used. `input` names it, and the message is fit for the screen. */
+export class InputError extends RangeError {
+  constructor(input, message) {
+    super(message);
+    Object.assign(this, { name: "InputError", input });
+  }
+}
+
+/** The JSON in the bytes of an .onnx or .ort file. onnxruntime-web has no call for metadata. */
 export function readMetadata(bytes) {
-  const text = new TextDecoder().decode(bytes);
-  return JSON.parse(text.slice(text.lastIndexOf('{"contract"')));
+  const text = new TextDecoder().decode(bytes), start = text.lastIndexOf('{"contract"');
+  if (start < 0) throw new InputError("model", "this is not a file from `imunet export`");
+  return JSON.parse(text.slice(start).split("\0", 1)[0]);
 }
 
-const SIDES = { accelerate: 1, brake: -1, left_turn: 1, right_turn: -1, left_lane_change: 1, right_lane_change: -1 };
-// Files that were exported before events were judged lack these.
-const RULES = {
-  ...{ min_turn_degrees: 33, min_speed_change: 0.9, min_push_g: 0.087, reasons: [] },
-  ...{ u_turn_margin_steps: 25, loop_degrees: 240, arc_degrees: 80, arc_end_degrees: 10 },
-};
-const decide = (probs, [valid]) => (valid > 0.5 ? probs.indexOf(Math.max(...probs)) : GAP);
-
-/** One track's rows to events. `add` takes a row and returns the events that it ends. */
-function joinTrack(meta, name, index, limits, timeOf) {
-  const classes = meta.tracks[name], margin = meta.u_turn_margin_steps, headings = Array(margin + 1).fill(0), waiting = [];
-  const newRun = (label, first) => ({ label, first, steps: 0, best: 0, peaks: {}, gain: 0, degrees: 0, metres: 0, sum: 0, earlier: [...headings] });
-  const isTurn = (run) => /^(left|right)_turn$/.test(classes[run.label]);
-  const isLongEnough = (run) => run.label > NONE && run.steps >= meta.min_event_steps;
-  let run = newRun(NONE, 0);
-
-  // Metres moved to the left across the road, whose heading is taken to change evenly meanwhile.
-  function shift(run, leadIn) {
-    const [first, ...leading] = run.earlier.slice(-1 - leadIn), last = run.earlier.at(-1) + run.degrees, steps = leadIn + run.steps;
-    const offRoad = leading.reduce((sum, heading) => sum + heading, run.sum) - steps * first - ((last - first) * (steps + 1)) / 2;
-    return (((offRoad * Math.PI) / 180) * run.metres) / run.steps;
+/** The graph's `mount`, from "auto", "earth", the letters for where the sensor's x, y and z point, or its four numbers. */
+export function mountVector(mount) {
+  const refuse = (why) => new InputError("options", `mount ${JSON.stringify(mount)} ${why}`);
+  if (typeof mount !== "string") {
+    if (mount?.length !== 4 || !Array.from(mount).every(Number.isFinite)) throw refuse("is neither letters nor four numbers");
+    return Array.from(mount);
   }
-  function didIt(run) {
-    const { degrees, gain } = run, kind = classes[run.label];
-    if (!Object.hasOwn(SIDES, kind)) return true;
-    if (kind.endsWith("lane_change")) {
-      return !run.metres || meta.lead_in_steps.some((steps) => SIDES[kind] * shift(run, steps) >= meta.min_shift_metres);
-    }
-    if (kind.endsWith("turn")) return SIDES[kind] * degrees >= meta.min_turn_degrees;
-    return SIDES[kind] * gain >= meta.min_speed_change && run.peaks[kind] >= meta.min_push_g;
-  }
-  // `later` holds the headings over the margin after the run, once they are known.
-  function headsBack({ degrees, earlier }, later) {
-    const second = Math.round(1 / meta.step_seconds), least = meta.u_turn_degrees;
-    const arc = (all, end) => all * (Math.abs(all) < meta.arc_degrees && Math.abs(end) < meta.arc_end_degrees);
-    const after = later ? arc(later.at(-1) - later[0], later.at(-1) - later.at(-1 - second)) : 0;
-    const net = Math.abs(degrees + arc(earlier.at(-1) - earlier[0], earlier[second] - earlier[0]) + after);
-    return Math.abs(degrees) > least && net > least && net < meta.loop_degrees;
-  }
-  function describe(run, later) {
-    const kind = classes[run.label], label = isTurn(run) && headsBack(run, later) ? "u_turn" : kind;
-    const peak = run.peaks[Object.hasOwn(run.peaks, kind) ? kind : "any"];
-    const limit = meta.aggressive_by_class[kind] && Object.keys(limits).find((key) => kind.endsWith(key));
-    const severity = limit ? (peak > limits[limit] ? "aggressive" : "normal") : "";
-    const start = timeOf(run.first - 0.5), end = timeOf(run.first + run.steps - 0.5);
-    return { start, end, label, severity, confidence: run.best, peak_g: peak, heading_change_deg: run.degrees };
-  }
-  function measure(row, turned) {
-    const [forward, , yaw] = row.motion, any = row.intensity[index];
-    const sizes = { any, accelerate: any * (forward >= 0), brake: any * (forward <= 0), left_turn: any * (yaw >= 0) };
-    sizes.right_turn = any * (yaw <= 0);
-    for (const [kind, size] of Object.entries(sizes)) run.peaks[kind] = Math.max(run.peaks[kind] ?? 0, size);
-    [run.gain, run.degrees] = [run.gain + forward * meta.step_seconds, run.degrees + turned];
-    [run.metres, run.sum] = [run.metres + (row.event_speed?.[0] ?? 0) * meta.step_seconds, run.sum + headings.at(-1)];
-    [run.best, run.finishing] = [Math.max(run.best, row[`${name}_probs`][run.label]), row.finishing[index] > 0.5];
-  }
-  // A run that stayed in its first phase is no event: it opens the next one if that follows at once, or is dropped.
-  function add(row) {
-    const label = decide(row[`${name}_probs`], row.event_valid), ended = [];
-    if (label !== run.label) {
-      if ((run.finishing || label === GAP) && isLongEnough(run) && didIt(run)) {
-        if (isTurn(run) && Math.abs(run.degrees) > meta.u_turn_degrees) waiting.push(run); // for the arc after it
-        else ended.push(describe(run));
-      }
-      if (label > NONE && run.label > NONE && !run.finishing) [run.label, run.best] = [label, 0];
-      else run = newRun(label, run.first + run.steps);
-    }
-    const turned = label === GAP ? 0 : (row.motion[2] * meta.step_seconds * 180) / Math.PI;
-    headings.push(headings.at(-1) + turned);
-    headings.shift();
-    run.steps += 1;
-    if (label > NONE) measure(row, turned);
-    const [due] = waiting;
-    if (due && due.first + due.steps + margin === run.first + run.steps) ended.push(describe(waiting.shift(), headings));
-    return ended;
-  }
-  return { add, current: () => [...waiting, run].filter(isLongEnough).map((open) => describe(open)) };
+  const letters = mount.trim().toLowerCase();
+  if (letters === "auto" || letters === "earth") return [0, 0, 0, Number(letters === "earth")];
+  if (!/^[fblrud]{3}$/.test(letters)) throw refuse("is not auto, earth, or three of the letters fblrud such as flu");
+  const [x, y, z] = [...letters].map((letter) => DIRECTIONS[letter]);
+  const isRightHanded = z.every((part, i) => part === x[(i + 1) % 3] * y[(i + 2) % 3] - x[(i + 2) % 3] * y[(i + 1) % 3]);
+  if (!isRightHanded) throw refuse("does not make right-handed axes, as flu, frd and rfu do");
+  return [x[0], y[0], z[0], 0];
 }
 
-/** Tells of each aggressive push once, as it crosses its limit. The next needs it to have eased to half of that. */
-function watchPushes(meta, limits) {
-  const kinds = ["accelerate", "brake"].filter((kind) => Object.values(meta.tracks).flat().includes(kind)), pushing = {};
-  return (push, time) =>
-    kinds.flatMap((label) => {
-      const size = SIDES[label] * push, was = pushing[label];
-      pushing[label] = size > limits[label] || (was && size >= limits[label] / 2);
-      return pushing[label] && !was ? [{ time, label, peak_g: size }] : [];
-    });
+/** Refuses any option that is not one of `known`. */
+export function checkOptions(options, known, what = "option") {
+  if (typeof options !== "object" || options === null) throw new InputError("options", `give each ${what} by name, in an object`);
+  const unknown = Object.keys(options).find((name) => !known.includes(name));
+  if (unknown !== undefined) throw new InputError("options", `no ${what} is called "${unknown}"; choose from ${known.join(", ")}`);
+}
+
+/** The limits in g by kind of event: `aggressive` over the model's own. */
+export function checkLimits(meta, aggressive) {
+  checkOptions(aggressive, Object.keys(meta.aggressive), "aggressive limit");
+  for (const [kind, limit] of Object.entries(aggressive)) {
+    if (!(Number.isFinite(limit) && limit > 0)) throw new InputError("options", `the aggressive limit for ${kind} must be a positive number of g`);
+  }
+  return { ...meta.aggressive, ...aggressive };
+}
+
+/** Throws if the graph's output `implausible` marks any input. */
+export function refuseImplausible(meta, implausible) {
+  const wrong = Object.entries(meta.implausible ?? {}).filter((_, index) => implausible.data[index] > 0.5);
+  if (wrong.length) throw new InputError(wrong[0][0], wrong.map(([, complaint]) => complaint).join("; "));
+}
+
+/** Stamps to time steps, and the model's steps back to seconds. The model sees a long gap cut short. */
+export class Clock {
+  #meta;
+
+  constructor(meta, from = { origin: null, ticks: 0, modelTicks: 0, gaps: 0, cuts: [] }) {
+    this.#meta = meta;
+    Object.assign(this, from);
+  }
+
+  /** The `dt` of the next sample. */
+  step(seconds) {
+    if (!Number.isFinite(seconds)) throw new InputError("time", "a time stamp is not a finite number");
+    const ticks = Math.round((seconds - (this.origin ??= seconds)) * TICKS) - this.ticks, jump = ticks / TICKS;
+    if (jump < -MAX_LATE_SECONDS || jump > MAX_PAUSE_SECONDS) {
+      throw new InputError("time", `time jumps by ${jump} s; give seconds on a clock that only goes on, or open a new stream`);
+    }
+    if (ticks <= 0) return 0;
+    this.gaps = jump > MAX_STEP_SECONDS ? this.gaps + 1 : 0;
+    if (this.gaps > MAX_GAPS_IN_A_ROW) { // here too, since the graph would work through every gap before it said so
+      throw new InputError("time", `samples keep coming over ${MAX_STEP_SECONDS} s apart; time must be in seconds, not ms or ns`);
+    }
+    const kept = Math.min(ticks, this.#meta.max_gap_seconds * TICKS);
+    if (ticks > kept) {
+      this.cuts = [...this.cuts, { at: (this.modelTicks + kept / 2) / TICKS, skipped: (this.ticks + ticks - this.modelTicks - kept) / TICKS }];
+    }
+    [this.ticks, this.modelTicks] = [this.ticks + ticks, this.modelTicks + kept];
+    return kept / TICKS;
+  }
+
+  /** Seconds from the first sample to the middle of a step. */
+  timeOf(step) {
+    const seconds = Math.max(step, 0) * this.#meta.step_seconds;
+    let passed = this.cuts.length;
+    while (passed && this.cuts[passed - 1].at >= seconds) passed--;
+    return seconds + (this.cuts[passed - 1]?.skipped ?? 0);
+  }
+}
+
+function namedRows(columns, { data, dims: [count] }) {
+  const row = (_, index) => Object.fromEntries(columns.map((name, column) => [name, data[index * columns.length + column]]));
+  return Array.from({ length: count }, row);
+}
+
+/** The events in an output `events` or `open_events`, by start time. */
+export function readEvents(meta, tensor, timeOf) {
+  const events = namedRows(meta.columns.events, tensor).map(({ start_step, end_step, label, severity, ...sizes }) => {
+    const span = { start: timeOf(start_step - 0.5), end: timeOf(end_step - 0.5) };
+    return { ...span, label: meta.labels[label], severity: meta.severities[severity], ...sizes };
+  });
+  return events.sort((a, b) => a.start - b.start || a.end - b.end);
+}
+
+/** One call's rows, for each step that it finished. `first` is the number of steps before them. */
+function readSteps(meta, outputs, first, clock) {
+  const tensors = Object.entries(outputs).filter(([name]) => !NOT_BY_STEP.includes(name)), [count] = tensors[0][1].dims;
+  return Array.from({ length: count }, (_, index) => {
+    const part = ({ data }) => data.subarray((index * data.length) / count, ((index + 1) * data.length) / count);
+    const row = Object.fromEntries(tensors.map(([name, tensor]) => [name, part(tensor)])), step = first + index;
+    const isKnown = row.state_probs && step >= meta.state_delay && row.state_valid[0] > 0.5;
+    return {
+      state: isKnown ? meta.states[row.state_probs.indexOf(Math.max(...row.state_probs))] : "unknown",
+      reason: (!isKnown && meta.reasons?.[row.state_reason?.[0] - 1]) || "",
+      stateTime: clock.timeOf(step - meta.state_delay),
+      eventTime: clock.timeOf(step - meta.event_delay),
+      outputs: row,
+    };
+  });
+}
+
+function statusOf({ state, reason, outputs }) {
+  const isJudged = (outputs.state_valid ?? outputs.event_valid)?.[0] > 0.5;
+  const estimate = (name) => (isJudged && outputs[name] ? outputs[name][0] : null);
+  return { state, reason, mountKnown: outputs.mount_known?.[0] > 0.5, speed: estimate("speed"), speedSd: estimate("speed_sd") };
+}
+
+/** All that a stream remembers, as plain data. It is replaced and never changed, so a call that fails leaves it whole. */
+function firstMemory(meta, options) {
+  checkOptions(options, ["mount", "aggressive", "saved"]);
+  const { mount = "auto", aggressive = {}, saved } = options, model = meta.id ?? JSON.stringify([meta.state_size, meta.tracks]);
+  const settings = { mount: mountVector(mount), aggressive: checkLimits(meta, aggressive) };
+  if (saved === undefined) {
+    const status = statusOf({ state: "unknown", reason: "", outputs: {} });
+    return { model, ...settings, state: null, clock: { ...new Clock(meta) }, steps: 0, latest: null, open: [], status, finished: false };
+  }
+  if (saved?.model !== model) throw new InputError("options", "`saved` is not a stream that was saved with this model");
+  const changed = Object.keys(settings).find((name) => options[name] && JSON.stringify(settings[name]) !== JSON.stringify(saved[name]));
+  if (changed) throw new InputError("options", `a saved stream keeps its own ${changed}`);
+  return saved;
 }
 
 /** `push` takes rows of [seconds, ax, ay, az, gx, gy, gz, speed]. It and `finish` promise { steps, events, alerts }. */
-export function openStream(ort, session, metadata, { mount = [0, 0, 0, 0], aggressive = {} } = {}) {
-  const meta = { ...RULES, ...metadata };
-  const tensor = (values, ...shape) => new ort.Tensor("float32", Float32Array.from(values, (v) => v ?? NaN), shape);
-  const limits = { ...meta.aggressive, ...aggressive }, maxGap = meta.max_gap_seconds * 1e6, cuts = [];
-  const tracks = Object.keys(meta.tracks).map((name, index) => joinTrack(meta, name, index, limits, timeOf));
-  const alertsFor = watchPushes(meta, limits);
-  let state = tensor(Array(meta.state_size).fill(0), meta.state_size), queue = Promise.resolve();
-  let origin, latest, clock = 0, modelClock = 0, step = 0; // whole microseconds add up without drift
+export function openStream(ort, session, metadata, options = {}) {
+  if (metadata.contract !== "stream") throw new InputError("model", `this model cannot stream: its contract is ${metadata.contract}`);
+  if (metadata.version > VERSION) throw new InputError("model", "a newer imunet wrote this model; take its host.js too");
+  const tensor = (values, ...shape) => new ort.Tensor("float32", Float32Array.from(values, (value) => value ?? NaN), shape);
+  let memory = firstMemory(metadata, options), queue = Promise.resolve();
+  let graph = metadata.version < VERSION ? null : { session, meta: metadata };
 
-  function timeStep(seconds) {
-    const ticks = Math.round((seconds - (origin ??= seconds)) * 1e6) - clock, elapsed = Math.max(ticks, 0);
-    if (ticks < -1e6) throw new RangeError("time went back by over a second; open a new stream");
-    const kept = Math.min(elapsed, maxGap); // the model sees a long gap cut short, and `timeOf` adds the rest back
-    if (elapsed > kept) cuts.push({ at: (modelClock + kept / 2) / 1e6, skipped: (elapsed - kept) / 1e6 });
-    [clock, modelClock] = [clock + elapsed, modelClock + kept];
-    return kept / 1e6;
+  // Each call needs the state from the one before, whether or not that one failed.
+  function inTurn(task) {
+    const result = queue.then(task);
+    queue = result.catch(() => {});
+    return result;
   }
-  function timeOf(steps) {
-    const seconds = Math.max(steps, 0) * meta.step_seconds;
-    return cuts.reduce((sum, cut) => sum + (cut.at < seconds ? cut.skipped : 0), seconds);
+  function firstState(meta) {
+    const state = new Float32Array(meta.state_size);
+    for (const [kind, index] of Object.entries(meta.aggressive_in_state)) state[index] = memory.aggressive[kind];
+    return state;
   }
-  async function feed(samples, dt) {
-    const { next_state, ...outputs } = await session.run({ samples, dt, mount: tensor(mount, 4), state });
-    const steps = [], events = [], alerts = [], [count] = Object.values(outputs)[0].dims;
-    state = next_state;
-    for (let i = 0; i < count; i++, step++) {
-      const part = ({ data }) => data.subarray((i * data.length) / count, ((i + 1) * data.length) / count);
-      const row = Object.fromEntries(Object.entries(outputs).map(([name, output]) => [name, part(output)]));
-      const decided = row.state_probs && step >= meta.state_delay ? decide(row.state_probs, row.state_valid) : GAP;
-      const stateTime = timeOf(step - meta.state_delay), eventTime = timeOf(step - meta.event_delay);
-      const reason = (decided === GAP && meta.reasons[row.state_reason?.[0] - 1]) || "";
-      steps.push({ state: meta.states[decided] ?? "unknown", reason, stateTime, eventTime, outputs: row });
-      if (step >= meta.event_delay) events.push(...tracks.flatMap((track) => track.add(row)));
-      if (row.push) alerts.push(...alertsFor(row.push[0], timeOf(step - meta.push_delay)));
+  async function feed(rows, finished) {
+    if (!rows.length) return { steps: [], events: [], alerts: [] };
+    if (memory.finished) throw new InputError("rows", "this stream has finished; open a new one");
+    graph ??= await (await import("./version1.js")).withJoiner(ort, session, metadata);
+    const { meta } = graph, clock = new Clock(meta, memory.clock), first = memory.steps;
+    const outputs = await graph.session.run({
+      dt: tensor(rows.map((row) => clock.step(row[0])), rows.length),
+      samples: tensor(rows.flatMap((row) => row.slice(1)), rows.length, 7),
+      mount: tensor(memory.mount, 4),
+      state: new ort.Tensor("float32", Float32Array.from(memory.state ?? firstState(meta))),
+    });
+    const steps = readSteps(meta, outputs, first, clock), timeOf = (step) => clock.timeOf(first - (first % meta.step_wrap) + step);
+    const [events, open] = ["events", "open_events"].map((name) => (outputs[name] ? readEvents(meta, outputs[name], timeOf) : []));
+    const alerts = outputs.alerts ? namedRows(meta.columns.alerts, outputs.alerts) : [];
+    const news = steps.length ? { open, status: statusOf(steps.at(-1)) } : {};
+    memory = { ...memory, ...news, state: outputs.next_state.data, clock: { ...clock }, steps: first + steps.length, latest: rows.at(-1), finished };
+    refuseImplausible(meta, outputs.implausible);
+    return { steps, events, alerts: alerts.map(({ step, label, peak_g }) => ({ time: timeOf(step), label: meta.labels[label], peak_g })) };
+  }
+  async function push(rows) {
+    if (!Array.isArray(rows) || !rows.every((row) => row?.length >= 7 && typeof row !== "string")) {
+      throw new InputError("rows", "push takes a list of rows, each [seconds, ax, ay, az, gx, gy, gz] and then the speed if there is one");
     }
-    return { steps, events, alerts };
+    const copies = rows.map((row) => [0, 1, 2, 3, 4, 5, 6, 7].map((column) => row[column] ?? null)); // the app may reuse its own
+    return inTurn(() => feed(copies, false));
   }
-  function push(rows) {
-    if (!rows.every((row) => Number.isFinite(row[0]))) throw new RangeError("a time stamp is not a finite number");
-    if (!rows.length) return queue.then(() => ({ steps: [], events: [], alerts: [] }));
-    const samples = tensor(rows.flatMap((row) => [1, 2, 3, 4, 5, 6, 7].map((column) => row[column])), rows.length, 7);
-    const dt = tensor(rows.map((row) => timeStep(row[0])), rows.length);
-    latest = rows.at(-1).slice(1);
-    return (queue = queue.then(() => feed(samples, dt))); // each call needs the state from the one before
+  // The last sample again, after a gap that outlasts the delays.
+  function closingRows() {
+    const { clock, latest, finished } = memory, { state_delay, event_delay, u_turn_margin_steps = 25, step_seconds } = metadata;
+    const tail = (Math.max(state_delay, event_delay + u_turn_margin_steps) + 5) * step_seconds;
+    return latest && !finished ? [[clock.origin + clock.ticks / TICKS + tail, ...latest.slice(1)]] : [];
   }
-  // A gap that outlasts the delays.
-  const tail = (Math.max(meta.state_delay, meta.event_delay + meta.u_turn_margin_steps) + 5) * meta.step_seconds;
-  const finish = () => push(latest ? [[origin + clock / 1e6 + tail, ...latest]] : []);
-  return { push, finish, openEvents: () => tracks.flatMap((track) => track.current()) };
+  function status() {
+    const { speed, speedSd, ...rest } = memory.status;
+    return { ...rest, speed: speed ?? NaN, speedSd: speedSd ?? NaN, seconds: memory.clock.ticks / TICKS };
+  }
+  return {
+    push,
+    status,
+    finish: () => inTurn(() => feed(closingRows(), true)),
+    save: () => inTurn(() => JSON.parse(JSON.stringify({ ...memory, state: memory.state && Array.from(memory.state) }))),
+    openEvents: () => memory.open.map((event) => ({ ...event })),
+  };
 }

@@ -13,12 +13,17 @@ def run(command: str, argv: list[str]) -> int:
     parser.add_argument(
         "--offline", action="store_true", help="the model for whole trips, in place of the streaming one"
     )
+    parser.add_argument("--vectors", type=Path, metavar="DIR", help="where the test vectors go (default: FILE.vectors)")
     add_aggressive_option(parser)
     args = parser.parse_args(argv)
 
+    from imunet.export.vectors import write_vectors
     from imunet.export.writer import export_model
     from imunet.models.files import read_model
 
     difference = export_model(read_model(args.model), args.out, args.aggressive, args.offline)
     print(f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. It matches torch to {difference:.0e}.")
+    vectors = args.vectors or args.out.with_suffix(".vectors")
+    write_vectors(args.out, vectors)
+    print(f"Its test vectors are in {vectors}.")
     return 0

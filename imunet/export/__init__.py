@@ -1,3 +1,3 @@
 """ONNX writer and runner."""
 
-CONTRACT_VERSION = 1  # of the inputs, outputs and metadata of exported files
+CONTRACT_VERSION = 2  # of the inputs, outputs and metadata of exported files

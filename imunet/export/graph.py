@@ -30,14 +30,18 @@ def to_onnx(
     Inner values get short names that begin with `prefix`.
     """
     # A named size would have to be proved against every guard, and some versions of torch fail at trivial ones.
-    shapes = [dict.fromkeys(dynamic.get(name, {}), torch.export.Dim.DYNAMIC) or None for name in inputs]
+    shapes = [dict.fromkeys(dynamic.get(name, {}), torch.export.Dim.DYNAMIC) for name in inputs]
+    arguments = tuple(inputs.values())
+    sizes = torch.export.ShapesCollection()
+    for tensor, shape in zip(arguments, shapes, strict=True):
+        sizes[tensor] = shape
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     exporter_log.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")  # the exporter's own deprecations
-            traced = torch.export.export(module.eval(), tuple(inputs.values()), dynamic_shapes=shapes)
+            traced = torch.export.export(module.eval(), arguments, dynamic_shapes=sizes)
             program: Any = torch.onnx.export(
                 traced,
                 input_names=list(inputs),

@@ -1,9 +1,11 @@
 """Export: trace a model, check the file against torch, and only then write it."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import onnx
 from imunet.errors import InputError
 from imunet.export.offline.check import offline_difference
 from imunet.export.offline.graph import offline_graph
-from imunet.export.runner import open_onnx
+from imunet.export.runner import file_id, open_onnx
 from imunet.export.segments import segment_difference, segment_graph
 from imunet.export.streaming import streaming_graph
 from imunet.io.atomic import atomic_path
@@ -46,6 +48,7 @@ def export_model(
         graph, check = segment_graph(model, aggressive_limits(aggressive)), partial(segment_difference, model)
     else:
         raise InputError(f"a {model.kind} model cannot be exported")
+    _sign(graph, model.name)
     onnx.checker.check_model(graph)
     with atomic_path(path) as temporary:
         temporary.write_bytes(graph.SerializeToString())
@@ -53,6 +56,14 @@ def export_model(
         if not difference <= TOLERANCE:
             raise InputError(f"the exported graph differs from torch by {difference:.2g}, so {path} was not written")
     return difference
+
+
+def _sign(graph: onnx.ModelProto, name: str) -> None:
+    """Say which model this is, and what wrote it."""
+    graph.producer_name, graph.producer_version = "imunet", version("imunet")
+    (entry,) = graph.metadata_props
+    signature = {"name": name, "imunet_version": graph.producer_version, "id": file_id(graph.graph.SerializeToString())}
+    entry.value = json.dumps(json.loads(entry.value) | signature)
 
 
 def _streaming_difference(model: StepModel, exported: object) -> float:

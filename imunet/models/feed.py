@@ -79,8 +79,9 @@ class Clock:
         long_gaps = np.flatnonzero(true > kept)
         if len(long_gaps):
             middles = self.model_ticks + kept.cumsum()[long_gaps] - self._max_gap_ticks / 2
-            self._cuts += (middles / TICKS_PER_SECOND).tolist()
-            self._skipped += (self._skipped[-1] + (true - kept)[long_gaps].cumsum() / TICKS_PER_SECOND).tolist()
+            self._cuts = self._cuts + (middles / TICKS_PER_SECOND).tolist()  # new lists, so that a copy stays as it was
+            skipped = self._skipped[-1] + (true - kept)[long_gaps].cumsum() / TICKS_PER_SECOND
+            self._skipped = self._skipped + skipped.tolist()
         self.ticks, self.model_ticks = int(ticks[-1]), self.model_ticks + int(kept.sum())
         return (kept / TICKS_PER_SECOND).astype(np.float32)
 

@@ -1,7 +1,9 @@
 """Models that decide five times a second, and how their outputs become findings."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from imunet.models.base import Event, Finder, Findings, Layout, Model, Outputs, 
 from imunet.models.feed import Chunks, Clock, finished_frames, log_chunks, log_frames, mount_tensor
 from imunet.models.joining import U_TURN_MARGIN_STEPS, Joiner, StateJoiner
 from imunet.models.joining.rows import read_events
+from imunet.models.live import JoinedLive, Live, joined_rows
 from imunet.nn.frontend import Aligned, FrontEnd
 from imunet.nn.frontend.framing import (
     CHANNELS,
@@ -39,15 +42,6 @@ def _delay(name: str, layout: Layout) -> int:
     if name.startswith(("state_", "speed")):
         return layout.state_delay
     return 0 if name.startswith("mount_") else layout.push_delay if name == "push" else layout.event_delay
-
-
-def joined_rows(joiner: Joiner, outputs: Outputs, memory: Memory) -> Outputs:
-    """`joiner`, for arrays of at least one step."""
-    tensors = {
-        name: torch.as_tensor(rows, dtype=torch.float32) for name, rows in outputs.items() if name in joiner.inputs
-    }
-    with torch.inference_mode():
-        return {name: rows.numpy() for name, rows in joiner(tensors, memory).items()}
 
 
 def in_log_time(spans: list[Span], clock: Clock) -> list[Span]:
@@ -105,8 +99,16 @@ class StepFinder(Finder):
     def layout(self, causal: bool) -> Layout: ...
 
     @abstractmethod
-    def open(self, mount: str) -> Push:
-        """Begin a causal stream."""
+    def open(self, mount: str, memory: Memory | None = None) -> Push:
+        """Begin a causal stream, or go on with the one in `memory`."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Tells this model from any whose memory would mean something else."""
+
+    def live(self, mount: str, limits: Mapping[str, float]) -> Live:
+        """Begin a causal stream that also gives events, and checks its inputs."""
+        return JoinedLive(partial(self.open, mount), self.layout(causal=True), limits)
 
     def run(self, chunks: Chunks, mount: str, causal: bool) -> Outputs:
         """The outputs for a whole log."""
@@ -170,8 +172,15 @@ class StepModel(Model, StepFinder):
         evidence = self.front_end.gather(log_frames(self.framer, chunks, self.device))
         return [self.front_end.align(evidence, mount_tensor(mount, self.device), mode) for mode in causal]
 
-    def open(self, mount: str) -> Push:
-        memory, declared = Memory(), mount_tensor(mount, self.device)
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.layout(causal=True)).encode())
+        for weights in self.state_dict().values():
+            digest.update(weights.cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def open(self, mount: str, memory: Memory | None = None) -> Push:
+        memory, declared = memory or Memory(), mount_tensor(mount, self.device)
+        memory.move(self.device)
         with torch.inference_mode():
             nothing = self(torch.zeros(1, 1, FRAMES_PER_STEP, CHANNELS, device=self.device), declared, Memory())
 

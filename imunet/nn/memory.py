@@ -25,6 +25,10 @@ class Memory:
     def store(self, name: str, value: Tensor) -> None:
         self.tensors[self._prefix + name] = value
 
+    def move(self, device: torch.device) -> None:
+        """Put this part's tensors on `device`."""
+        self.tensors |= {name: x.to(device) for name, x in self.tensors.items() if name.startswith(self._prefix)}
+
     def extend(self, name: str, x: Tensor, steps: int, dim: int = 1) -> Tensor:
         """`x` with the `steps` steps that came before it, along `dim`."""
         dim %= x.ndim

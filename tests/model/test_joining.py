@@ -7,7 +7,7 @@ import torch
 from imunet.models.base import Layout
 from imunet.models.joining import Joiner
 from imunet.models.joining.rows import STEP_WRAP, read_alerts, read_events
-from imunet.models.stepwise import joined_rows
+from imunet.models.live import joined_rows
 from imunet.nn.memory import Memory
 from imunet.vocabulary import AGGRESSIVE_G, heads_back, severity
 

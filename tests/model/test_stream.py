@@ -1,5 +1,9 @@
 import gc
+import runpy
 from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -8,6 +12,7 @@ import torch
 
 import imunet
 from imunet.cli.main import main
+from imunet.export.runner import shipped_graph
 from imunet.io import read_log
 from imunet.models.feed import Clock, log_chunks
 from imunet.simulate import SCENARIOS, simulate_drive
@@ -25,10 +30,14 @@ def log():
     return simulate_drive(100, 5, replace(SCENARIOS["town"], rates=(60,), gaps_per_hour=40)).recording
 
 
-def streamed(log, size, model=None):
-    stream = imunet.Stream(model)
-    parts = (slice(start, start + size) for start in range(0, len(log.time), size))
-    updates = [stream.push(1e6 + log.time[rows], log.accel[rows], log.gyro[rows], log.speed[rows]) for rows in parts]
+def streamed(log, size, model=None, restore=False, **settings):
+    stream, updates = imunet.Stream(model, **settings), []
+    for rows in (slice(start, start + size) for start in range(0, len(log.time), size)):
+        speed = None if log.speed is None else log.speed[rows]
+        updates.append(stream.push(1e6 + log.time[rows], log.accel[rows], log.gyro[rows], speed))
+        if restore:
+            before, stream = stream, imunet.Stream.restore(stream.save(), model)
+            assert (stream.state, stream.open_events) == (before.state, before.open_events)
     updates.append(stream.finish())
     return [span for update in updates for span in update.states], sorted(
         e for update in updates for e in update.events
@@ -40,6 +49,51 @@ def test_any_chunking_gives_the_same_answer(log, size):
     for found, whole in zip(streamed(log, size), streamed(log, len(log.time)), strict=True):
         assert [span[:3] for span in found] == [span[:3] for span in whole] != []
         assert [span.confidence for span in found] == pytest.approx([span.confidence for span in whole], abs=1e-3)
+
+
+def assert_same_events(found, expected):
+    assert [tuple(event) for event in found] == [pytest.approx(tuple(event), abs=2e-3) for event in expected] != []
+
+
+@pytest.mark.parametrize("size", [7, 50, 10**6])
+def test_the_graphs_events_are_those_of_torch_on_a_real_drive(model, shared, size):
+    log = read_log(shared / "drives/kitti_09_30_0033.csv.gz")
+    assert_same_events(streamed(log, size)[1], streamed(log, 10**6, model)[1])
+
+
+@pytest.mark.parametrize("in_torch", [False, True])
+def test_a_restored_stream_loses_nothing(model, log, in_torch):
+    log = replace(log, time=log.time + 86_400 * (log.time > 50))
+    settings = {"model": model if in_torch else None, "aggressive": {"turn": 0.01, "brake": 0.01, "accelerate": 0.01}}
+    states, events = streamed(log, 333, restore=True, **settings)
+    assert (states, events) == streamed(log, 333, **settings)
+    assert {event.severity for event in events if "lane" not in event.label} == {"aggressive"}
+
+
+def test_a_stream_is_restored_only_whole_and_with_its_own_model(model):
+    saved = imunet.Stream().save()
+    with pytest.raises(imunet.InputError, match="another model"):
+        imunet.Stream.restore(saved, model)
+    for damaged in (saved[:-9], b"[]", b"\xff"):
+        with pytest.raises(imunet.InputError, match="damaged"):
+            imunet.Stream.restore(damaged)
+
+
+def test_a_failed_run_leaves_the_stream_as_it_was(log, monkeypatch):
+    stream = imunet.Stream()
+    stream.push(log.time[:900], log.accel[:900], log.gyro[:900])
+    saved = stream.save()
+    monkeypatch.setattr(shipped_graph().session, "run", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        stream.push(log.time[900:] + 3600, log.accel[900:], log.gyro[900:])
+    assert stream.save() == saved
+
+
+def test_an_export_is_signed_and_passes_its_own_vectors(exported):
+    description = imunet.load_model(exported).description
+    assert (description["name"], description["imunet_version"]) == ("default", version("imunet"))
+    checker = runpy.run_path(Path(__file__).parents[2] / "exports/check_vectors.py")
+    assert checker["main"](exported, exported.with_suffix(".vectors")) == 0
 
 
 def test_a_stream_finds_what_causal_recognition_does(log):
@@ -56,8 +110,8 @@ def test_the_future_does_not_change_a_causal_answer(model, log):
         np.testing.assert_allclose(rows, whole[name][: len(rows)], atol=1e-3)
 
 
-def test_memory_stays_constant(drive):
-    log, stream, sizes = drive.recording, imunet.Stream(), []
+def test_memory_stays_constant(model, drive):
+    log, stream, sizes = drive.recording, imunet.Stream(model), []
     for start in range(0, 15000, 500):
         stream.push(log.time[start : start + 500], log.accel[start : start + 500], log.gyro[start : start + 500])
         if start in (2000, 14500):

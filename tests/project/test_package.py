@@ -43,7 +43,7 @@ def test_a_built_wheel_recognises_a_drive_away_from_the_checkout(tmp_path):
     script = (
         "import imunet; from imunet.cli.main import main; assert 'site' in imunet.__file__.split('/')[-3];"
         "main('simulate --hours 0.1 --scenario town --out .'.split());"
-        "main('recognize drive_000.csv --out out --report'.split())"
+        "main('recognize drive_000.csv --out out --report'.split()); imunet.Stream().finish()"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

@@ -1,103 +1,129 @@
-"""exports/host.js against `imunet.Stream`."""
+"""exports/host.js, in WebAssembly, against `imunet.Stream`."""
 
 import json
 import subprocess
-from dataclasses import asdict
+import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from imunet import Stream, load_model
-from imunet.models.base import Layout
-from imunet.models.stepwise import StepFinder
-from imunet.vocabulary import AGGRESSIVE_G, REASONS, limit_for
-
-TRACKS = {
-    "lateral": ["none", "left_turn", "right_turn", "left_lane_change"],
-    "longitudinal": ["none", "accelerate", "brake"],
-    "own": ["none", "pothole", "hand_brake"],
-}
-LAYOUT = Layout(["stationary", "straight"], TRACKS, state_delay=2, event_delay=11, push_delay=1)
-
-
-class Scripted(StepFinder):
-    """Random outputs, which reach cases that a trained model seldom gives."""
-
-    def __init__(self, rng, steps):
-        def held(width):
-            return np.repeat(rng.random((steps, width), np.float32), rng.integers(1, 14, steps), 0)[:steps]
-
-        widths = {"state": len(LAYOUT.states)} | {track: len(names) for track, names in TRACKS.items()}
-        self.outputs = {
-            f"{name}_probs": held(n) + rng.random((steps, n), np.float32) / 20 for name, n in widths.items()
-        }
-        self.outputs |= {name: np.float32(held(1)[:, 0] > 0.1) for name in ("state_valid", "event_valid")}
-        self.outputs |= {"finishing": held(3), "intensity": held(3) / 2, "motion": 4 * held(3) - 2}
-        reasons = np.float32(rng.integers(1, 5, steps)) * (1 - self.outputs["state_valid"])
-        self.outputs |= {"state_reason": reasons, "event_speed": 20 * held(1)[:, 0], "push": held(1)[:, 0] - 0.5}
-
-    def layout(self, causal):
-        return LAYOUT
-
-    def open(self, mount):
-        clock = 0
-
-        def push(samples, dt):
-            nonlocal clock
-            first, clock = clock // 200_000, clock + int(np.rint(dt.astype(float) * 1e6).sum())
-            return {name: rows[first : clock // 200_000] for name, rows in self.outputs.items()}
-
-        return push
+from imunet import InputError, Stream
+from imunet.io import read_log
+from imunet.models.feed import mount_input
+from imunet.vocabulary import check_mount
 
 
 @pytest.fixture(scope="module")
-def run_host(node, exports):
-    session = load_model(exports / "imunet.onnx").session
-    meta = json.loads(session.get_modelmeta().custom_metadata_map["imunet"]) | asdict(LAYOUT)
-    meta["aggressive_by_class"] = {name: limit_for(name, AGGRESSIVE_G) for names in TRACKS.values() for name in names}
-
-    def run(time, outputs, sizes, **options):
-        job = {"meta": meta, "options": options, "rows": time[:, None].tolist(), "sizes": sizes}
-        job["outputs"] = {name: rows.tolist() for name, rows in outputs.items()}
-        command = [node, Path(__file__).with_name("scripted_host.mjs")]
-        return json.loads(subprocess.check_output(command, input=json.dumps(job), text=True))
+def host(node, web_runtime, exports):
+    def run(*jobs):
+        text = json.dumps([{"model": exports / "imunet.onnx"} | job for job in jobs], default=plain)
+        command = [node, Path(__file__).with_name("drive_host.mjs")]
+        return json.loads(subprocess.check_output(command, input=text, text=True))
 
     return run
 
 
-@pytest.mark.parametrize(
-    ("seed", "aggressive"), [(0, {}), (1, {"turn": 0.1, "brake": 0.45}), (2, {"lane_change": 0.4})]
-)
-def test_joining_matches_python(run_host, python_events, assert_same_events, seed, aggressive):
-    rng = np.random.default_rng(seed)
-    time = 1.7e9 * seed + rng.uniform(0, 0.2, 6000).cumsum()
-    for gap in (0.7, 60, 61, 86_400, -0.5):
-        time[rng.integers(1, len(time)) :] += gap
-    model = Scripted(rng, 4200)
-    sizes = [*rng.choice([0, 1, 7, 50], 300).tolist(), len(time)]
-    found = run_host(time, model.outputs, sizes, aggressive=aggressive)
-
-    expected = python_events(model, np.pad(time[:, None], ((0, 0), (0, 7))), aggressive=aggressive)
-    assert {event["severity"] for event in expected} == {"normal", "aggressive", ""}
-    assert "u_turn" in {event["label"] for event in expected}
-    assert_same_events(found["events"], expected, tolerance=1e-5)
-    states = np.array(LAYOUT.states)[model.outputs["state_probs"].argmax(1)]
-    states = np.where(model.outputs["state_valid"], states, "unknown")[LAYOUT.state_delay : len(found["states"])]
-    assert found["states"] == ["unknown"] * LAYOUT.state_delay + states.tolist()
-    reasons = np.array(["", *REASONS])[model.outputs["state_reason"].astype(int)]
-    assert found["reasons"][LAYOUT.state_delay :] == reasons[LAYOUT.state_delay : len(found["states"])].tolist()
-    stream, still = Stream(model, aggressive=aggressive), np.zeros((len(time), 3))
-    alerts = stream.push(time, still, still).alerts + stream.finish().alerts
-    assert found["alerts"] == [pytest.approx(alert._asdict(), abs=1e-6) for alert in alerts] != []
+def plain(value):
+    return str(value) if isinstance(value, Path) else np.where(np.isnan(value), None, value).tolist()
 
 
-def test_time_steps_do_not_drift(run_host):
-    time = 36_000 + np.arange(30_001) / 60  # no whole number of microseconds
-    found = run_host(time, Scripted(np.random.default_rng(0), 2600).outputs, [1000] * 31)
-    assert sum(found["microseconds"][: len(time)]) == 500_000_000
+def rows_of(vector):
+    return np.column_stack([vector["time"], np.array(vector["samples"], float)])[:-1]
+
+
+def cut(rows, size):
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def push(stream, rows):
+    return stream.push(rows[:, 0], rows[:, 1:4], rows[:, 4:7], rows[:, 7])
+
+
+def test_it_follows_python_through_restores_and_failed_runs(host, vectors, assert_same_events):
+    options = {"mount": vectors["rough"]["mount_name"], "aggressive": {"brake": 0.09, "accelerate": 0.09, "turn": 2}}
+    chunks, stream, updates, seen = cut(rows_of(vectors["rough"]), 20), Stream(**options), [], []
+    for rows in chunks:
+        updates.append(push(stream, rows))
+        seen.append(
+            (stream.state, stream.reason, stream.mount_known, stream.speed, [e.label for e in stream.open_events])
+        )
+    updates.append(stream.finish())
+    (found,) = host({"chunks": chunks, "options": options, "restoreAt": [*range(0, 99, 3)], "failAt": [0, 20, 21]})
+
+    assert [error["message"] for error in found["errors"]] == ["out of memory"] * 3
+    assert_same_events(found["events"], [event._asdict() for update in updates for event in update.events])
+    alerts = [pytest.approx(alert._asdict(), abs=1e-3) for update in updates for alert in update.alerts]
+    assert found["alerts"] == alerts != []
+    for ours, (*status, speed, ongoing) in zip(found["seen"], seen, strict=True):
+        assert [ours["state"], ours["reason"], ours["mountKnown"]] == status
+        assert ours["speed"] == (None if np.isnan(speed) else pytest.approx(speed, abs=1e-2))
+        assert sorted(event["label"] for event in ours["open"]) == sorted(ongoing)
+
+
+def test_a_file_of_the_first_contract_gives_pythons_events(host, shared, python_events, assert_same_events):
+    log, model = read_log(shared / "drives/kitti_09_30_0018.csv.gz"), shared / "released/own.onnx"
+    rows = np.column_stack([log.time, log.accel, log.gyro, log.time * np.nan])[log.time < 120]
+    (found,) = host({"model": model, "chunks": cut(rows, 77), "restoreAt": [5, 9]})
+    assert_same_events(found["events"], python_events(model, rows))
+
+
+def test_wrong_units_are_named_and_give_no_events(host, vectors):
+    rows = rows_of(vectors["plain"])
+    fast = np.where(np.arange(8) == 7, 130, rows)
+    wrong = {"time": rows * [1e3, *[1] * 7], "accel": rows / [1, *[9.81] * 3, *[1] * 4], "speed": fast}
+    wrong["gyro"] = rows * [*[1] * 4, *[57.3] * 3, 1]
+    for name, found in zip(wrong, host(*({"chunks": [each]} for each in wrong.values())), strict=True):
+        assert (found["errors"][0]["input"], found["events"]) == (name, [])
+        assert name in found["errors"][0]["message"]
+
+
+def test_bad_rows_change_nothing(host, vectors):
+    rows = rows_of(vectors["plain"])
+    early, late = rows[:500], rows[500:]
+    bad = [late[0], [[1, 2, 3]], np.vstack([late[:9], early[:1]]), late[:1] * np.nan, late + 1e7 * np.eye(8)[0]]
+    clean, found = host({"chunks": [early, late]}, {"chunks": [early, *bad, late]})
+    assert [error["input"] for error in found["errors"]] == ["rows", "rows", "time", "time", "time"]
+    assert found["events"] == clean["events"] != []
+
+
+def test_bad_options_are_refused(host, vectors):
+    options = [
+        {"agressive": {}},
+        {"aggressive": {"braking": 0.3}},
+        {"aggressive": {"brake": "0.3"}},
+        {"aggressive": 0.3},
+    ]
+    options += [{"mount": [0, 0, 1]}, {"saved": None}, {"saved": {}}]
+    other_model = {"chunks": cut(rows_of(vectors["plain"]), 900), "restoreAt": [1], "restoreWith": {"id": "other"}}
+    results = host(*({"options": each} for each in options), other_model)
+    assert [result["thrown"]["input"] for result in results] == ["options"] * (len(options) + 1)
+
+
+def test_mounts_are_pythons(host):
+    mounts = ["auto", "earth", " FLU ", "up", *map("".join, product("fblrud", repeat=3))]
+    for mount, found in zip(mounts, host(*({"mount": mount} for mount in mounts)), strict=True):
+        try:
+            assert found == mount_input(check_mount(mount)).tolist()
+        except InputError:
+            assert found["thrown"]["input"] == "options"
+
+
+def test_time_steps_do_not_drift(host):
+    rows = np.zeros((30_002, 8))
+    rows[:, 0], rows[:, 3] = 36_000 + np.arange(len(rows)) / 60, 9.8  # no whole number of microseconds
+    exact, short = host({"chunks": cut(rows[:-1], 1000)}, {"chunks": cut(rows[:-2], 1000)})
+    assert (exact["seen"][-1]["seconds"], exact["steps"] - short["steps"]) == (500, 1)
 
 
 def test_webassembly_gives_the_vectors(node, web_runtime, exports):
     result = subprocess.run([node, exports / "check_vectors.js"], capture_output=True, text=True)
     assert result.returncode == 0 and result.stdout.count("ok: ") == 8, result.stdout + result.stderr
+
+
+def test_an_ort_conversion_gives_the_same_events(host, exports, vectors, assert_same_events, tmp_path):
+    converter = [sys.executable, "-m", "onnxruntime.tools.convert_onnx_models_to_ort", exports / "imunet.onnx"]
+    subprocess.run([*converter, "--output_dir", tmp_path, "--optimization_style", "Fixed"], check=True)
+    (found,) = host({"model": tmp_path / "imunet.ort", "chunks": cut(rows_of(vectors["plain"]), 50)})
+    assert_same_events(found["events"], vectors["plain"]["events"])

@@ -1,5 +1,6 @@
 """The files in exports/ follow from the shipped model. `scripts/build-exports` makes them again."""
 
+import base64
 import json
 import runpy
 from dataclasses import asdict
@@ -11,8 +12,9 @@ import pytest
 import torch
 
 from imunet import load_model
+from imunet.models.base import Layout
 from imunet.models.feed import Clock, mount_input
-from imunet.models.joining import MIN_EVENT_STEPS
+from imunet.models.joining import MIN_EVENT_STEPS, Joiner
 from imunet.nn.frontend.framing import MAX_GAP_SECONDS, STEP_SECONDS
 from imunet.vocabulary import AGGRESSIVE_G, U_TURN_DEGREES
 
@@ -54,7 +56,7 @@ def test_slightly_different_weights_are_noticed(checker, exported, vectors):
 @pytest.mark.parametrize("size", [7, 100_000])
 def test_the_vectors_hold_the_files_outputs(checker, exported, vector, size):
     found = checker.run_in_chunks(exported.session, vector, size)
-    assert checker.largest_difference(found, vector["outputs"]) <= vector["tolerance"], STALE
+    assert checker.largest_difference(found, vector["outputs"] | vector["rows"]) <= vector["tolerance"], STALE
 
 
 def test_the_vectors_hold_pythons_inputs_and_events(exported, vector, python_events, assert_same_events):
@@ -77,6 +79,18 @@ def test_the_file_is_small_and_ends_in_todays_metadata(exports):
         "aggressive": AGGRESSIVE_G,
     }
     assert {name: meta[name] for name in expected} == expected, STALE
+
+
+def test_the_graphs_have_todays_joiner(exported, exports):
+    """No vector reaches every rule, so the table of rules is looked for itself."""
+    alone = onnx.load_from_string(base64.b64decode((exports / "joiner.js").read_text().split('"')[1]))
+    classes = json.loads(alone.metadata_props[0].value)["classes"]
+    for graph, tracks in (
+        (alone, {"track": classes}),
+        (onnx.load(exports / "imunet.onnx"), exported.layout(True).tracks),
+    ):
+        rules = Joiner(Layout(tracks=tracks), AGGRESSIVE_G).events.rules
+        assert any(np.array_equal(onnx.numpy_helper.to_array(table), rules) for table in graph.graph.initializer), STALE
 
 
 def test_every_node_has_its_own_name(exports):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from imunet.export.graph import to_onnx
 from imunet.export.offline.assembly import DOMAIN, Shapes
-from imunet.export.streaming import _Packing
+from imunet.export.packing import Packing
 from imunet.models.joining import Joiner
 from imunet.models.recognizer import Recognizer
 from imunet.nn.frontend.framing import CHANNELS, FRAME_RATE, FRAMES_PER_STEP
@@ -18,7 +18,7 @@ EXAMPLE_STEPS = 211  # equal to no other size, which tracing could confuse it wi
 
 
 class _Framing(nn.Module):
-    def __init__(self, model: Recognizer, packing: _Packing) -> None:
+    def __init__(self, model: Recognizer, packing: Packing) -> None:
         super().__init__()
         self.framer, self.packing = model.framer, packing
 
@@ -31,7 +31,7 @@ def framing(model: Recognizer) -> tuple[onnx.ModelProto, int]:
     """(samples, dt, state) to (the frames of the steps that they finish, the next state); and the state's size."""
     samples, dt, memory = torch.zeros(47, 7), torch.full((47,), 1 / FRAME_RATE), Memory()
     model.framer(samples, dt, memory)
-    packing = _Packing(memory)
+    packing = Packing(memory)
     inputs = {"samples": samples, "dt": dt, "state": torch.zeros(sum(packing.sizes))}
     dynamic = {"samples": {0: "samples"}, "dt": {0: "samples"}}
     return to_onnx(_Framing(model, packing), inputs, ["frames", "next_state"], dynamic), sum(packing.sizes)

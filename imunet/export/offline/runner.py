@@ -8,6 +8,7 @@ from imunet.errors import InputError
 from imunet.models.base import Layout, Outputs, Push
 from imunet.models.feed import Chunks, mount_input
 from imunet.models.stepwise import StepFinder
+from imunet.nn.memory import Memory
 from imunet.vocabulary import AGGRESSIVE_G
 
 
@@ -23,7 +24,10 @@ class OnnxTripFinder(StepFinder):
             raise self._cannot_stream()
         return self._layout
 
-    def open(self, mount: str) -> Push:
+    def open(self, mount: str, memory: Memory | None = None) -> Push:
+        raise self._cannot_stream()
+
+    def fingerprint(self) -> str:
         raise self._cannot_stream()
 
     def call(self, chunks: Chunks, mount: str) -> Outputs:
