@@ -53,6 +53,17 @@ def test_both_match_the_joint_gaussian_with_gaps_and_ragged_lengths(random_model
             assert not result.means[b, length:].any() and not result.covariances[b, length:].any()
 
 
+def test_a_smoother_in_segments_matches_the_joint_gaussian(random_model, monkeypatch):
+    monkeypatch.setattr("imunet.ops.cpu.kalman.slabs.LONGEST_SMOOTHED", 4)
+    monkeypatch.setattr("imunet.ops.cpu.kalman.slabs.SMOOTHED_STEPS", 3)
+    model, lengths = random_model(4, 10, gaps=0.3), torch.tensor([10, 6, 2, 0])
+    smoothed = call(kalman_smooth, model, lengths=lengths)
+    for b, length in enumerate(lengths[:-1]):
+        found = smoothed.means[b, :length], smoothed.covariances[b, :length], smoothed.log_likelihood[b]
+        assert_close(found, condition_the_joint_gaussian(*first_steps(model, b, length)))
+    assert not any(result[-1].any() for result in smoothed)
+
+
 def test_a_fixed_model_matches_filterpy_through_settling_and_a_gap(random_model):
     filterpy = pytest.importorskip("filterpy.kalman")
     y, *matrices, mean, covariance, _ = random_model(3, 400, leading=())

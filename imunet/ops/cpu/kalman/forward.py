@@ -125,11 +125,11 @@ def filter_means(
 
 
 @kernel
-def smooth_means(team, Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered, pulls, means):
-    """Fill the pulls and the smoothed means."""
+def smooth_means(team, Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered, pulls, means, carried):
+    """Fill the pulls and the smoothed means. `carried` is the pull of any later steps, and becomes that of these."""
     F, H, K, pull = zeros(Fs), zeros(Hs), zeros(zeros(Gs).T), stacked(filtered, 0, 0, zeros(team))
     for b in range(0, means.shape[0], pull.rows):
-        pull[:], slot = zeros(pull), -1
+        pull[:], slot = stacked(carried, 0, 0, pull), -1
         for t in range(lengths[b] - 1, -1, -1):
             later, slot = slot, slots[min(b, slots.shape[0] - 1), t]
             if slot != later:
@@ -140,17 +140,18 @@ def smooth_means(team, Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered
             unstack(means, b, t, stacked(filtered, b, t, pull) + pull @ at(Cs, b, slot))
             residual = stacked(innovations, b, t, pull) @ at(Ws, b, slot) - pull @ K
             pull[:] = (pull + residual @ H) @ F
+    unstack(carried, 0, 0, pull)
 
 
 @kernel
-def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, covariances, most_cancelled):
-    """Fill the curvatures and the smoothed covariances.
+def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, covariances, most_cancelled, carried):
+    """Fill the curvatures and the smoothed covariances. `carried` is a curvature, as `smooth_means` carries a pull.
 
     Returns whether a variance was what is left of terms more than `most_cancelled` times its size.
     """
-    F, C, smoothed, spoilt = zeros(Fs), zeros(Fs), zeros(Fs), False
+    F, C, smoothed, curvature, spoilt = zeros(Fs), zeros(Fs), zeros(Fs), zeros(Fs), False
     for b in range(slots.shape[0]):
-        curvature, slot, settled = zeros(Fs), -1, False
+        curvature[:], slot, settled = at(carried, 0, 0), -1, False
         for t in range(lengths[b] - 1, -1, -1):
             later, slot = slot, slots[b, t]
             at(curvatures, b, t)[:] = curvature
@@ -167,6 +168,7 @@ def smooth_covariances(Fs, Hs, lengths, slots, Cs, Gs, Ws, curvatures, covarianc
                 settled = slot == later and negligible(earlier - curvature, earlier, SETTLED)
                 curvature[:] = earlier
             at(covariances, b, t)[:] = smoothed
+    at(carried, 0, 0)[:] = curvature
     return spoilt
 
 

@@ -18,6 +18,7 @@ from imunet.ops.reference.kalman.limits import MOST_CANCELLED
 
 SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
 SEGMENT_STEPS = 4096  # the filter takes a longer sequence in pieces
+LONGEST_SMOOTHED, SMOOTHED_STEPS = 2**18, 2**15  # so does the smoother, if its gains change at every step
 THREADED_STEPS = 4096  # fewer are done before a second thread wakes
 UNSEEN = {4: 1e-8, 8: 0.0}  # by item size: a relative change, over all the steps, that no result would show
 SHARES = 8  # of a long segment's covariances, for threads to copy out
@@ -101,19 +102,23 @@ class _Slab:
         last = _scratch(x.m0) if last is None else last
         forward.filter_means(self.team, *model, self.resumes, innovations, means, last, totals)
 
-    def smooth_means(self, means: np.ndarray, totals: np.ndarray) -> None:
+    def smooth_means(self, means: np.ndarray, totals: np.ndarray, carried: np.ndarray | None = None) -> None:
         x = self.inputs
+        carried = _scratch(x.m0, make=np.zeros) if carried is None else carried
         innovations, filtered = self.per_step(x.y), self.per_step(x.m0)
         self.filter_means(innovations, filtered, totals)
-        forward.smooth_means(self.team, *self.model, innovations, filtered, _scratch(x.m0), means)
+        forward.smooth_means(self.team, *self.model, innovations, filtered, _scratch(x.m0), means, carried)
 
     def spread_covariances(self, covariances: np.ndarray) -> None:
         forward.spread_covariances(self.lengths, *self.gains[:2], covariances)
 
-    def smooth_covariances(self, covariances: np.ndarray, curvatures: np.ndarray | None = None) -> None:
+    def smooth_covariances(
+        self, covariances: np.ndarray, curvatures: np.ndarray | None = None, carried: np.ndarray | None = None
+    ) -> None:
+        carried = _scratch(self.inputs.F, make=np.zeros) if carried is None else carried
         curvatures = _scratch(self.inputs.F) if curvatures is None else curvatures
         limit = MOST_CANCELLED[self.inputs.y.dtype[0].base.itemsize]
-        if forward.smooth_covariances(*self.model, curvatures, covariances, limit):
+        if forward.smooth_covariances(*self.model, curvatures, covariances, limit, carried):
             self.spoilt = self.inputs.y.shape[1]
 
 
@@ -138,6 +143,13 @@ def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[_Inpu
     return _Inputs._make(map(records, (*model, m0.astype(np.float64), P0.astype(np.float64)))), counts
 
 
+def _segment(x: _Inputs, span: slice, mean: np.ndarray, covariance: np.ndarray) -> _Slab:
+    """Some steps of one sequence, after the filter's `mean` and `covariance` at the step before, or the prior."""
+    inputs = _Inputs._make([table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + [mean, covariance])
+    steps = span.stop - span.start
+    return _Slab(inputs, np.array([steps]), _Gains.empty(x, 1, steps), resumes=span.start > 0)
+
+
 def _filter_in_segments(
     x: _Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
 ) -> int:
@@ -150,10 +162,7 @@ def _filter_in_segments(
     while start < means.shape[1]:
         span = slice(start, min(start + length, means.shape[1]))
         steps = span.stop - start
-        segment = _Inputs._make(
-            [table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + [mean, covariance]
-        )
-        slab = _Slab(segment, np.array([steps]), _Gains.empty(x, 1, steps), resumes=start > 0)
+        slab = _segment(x, span, mean, covariance)
         run_jobs([slab.find_gains, *jobs], threaded)
         slots, C = slab.gains[:2]
         jobs = [partial(slab.filter_means, _scratch(x.y), means[:, span], total, last=mean)]
@@ -165,6 +174,27 @@ def _filter_in_segments(
         length = 16 * length if 8 * slab.used_slots < length else SEGMENT_STEPS  # settled steps hold nothing
         covariance = C[:, slab.used_slots - 1 : slab.used_slots]
     run_jobs(jobs, threaded)
+    return spoilt
+
+
+def _smooth_in_segments(
+    x: _Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
+) -> int:
+    """As `_filter_in_segments`. Only the state before each segment is kept, so its gains are found twice."""
+    steps, starts, spoilt = means.shape[1], [(x.m0, x.P0)], 0
+    spans = [slice(start, min(start + SMOOTHED_STEPS, steps)) for start in range(0, steps, SMOOTHED_STEPS)]
+    for span in spans[:-1]:
+        slab, last = _segment(x, span, *starts[-1]), _scratch(x.m0)
+        slab.find_gains()
+        slab.filter_means(_scratch(x.y), means[:, span], np.zeros(1), last)
+        starts.append((last, slab.gains.C[:, -1:].copy()))
+    pull, curvature = _scratch(x.m0, make=np.zeros), _scratch(x.F, make=np.zeros)
+    for span in reversed(spans):
+        slab = _segment(x, span, *starts.pop())
+        slab.find_gains()
+        find_covariances = partial(slab.smooth_covariances, covariances[:, span], carried=curvature)
+        run_jobs([find_covariances, partial(slab.smooth_means, means[:, span], total, pull)], threaded)
+        spoilt = max(spoilt, slab.spoilt)
     return spoilt
 
 
@@ -195,9 +225,11 @@ def estimate(*args: Any) -> tuple[tuple[Tensor, ...], int]:
         for b in range(first, last):
             rows = slice(b, b + 1)
             outputs = means[rows, : lengths[b]], covariances[rows, : lengths[b]], totals[rows]
-            spoilt.append(_filter_in_segments(_Inputs._make(_rows(t, rows) for t in inputs), *outputs, batch == 1))
+            run = _smooth_in_segments if smooth else _filter_in_segments
+            spoilt.append(run(_Inputs._make(_rows(t, rows) for t in inputs), *outputs, batch == 1))
 
-    run_split(in_slabs if smooth or shared or steps <= SEGMENT_STEPS else in_segments, batch, threaded=threaded)
+    is_long = inputs.F.shape[1] > LONGEST_SMOOTHED if smooth else steps > SEGMENT_STEPS
+    run_split(in_segments if is_long and not shared else in_slabs, batch, threaded=threaded)
     results = tuple(map(torch.from_numpy, (*outputs, totals.astype(dtype))))
     return results, steps if smooth and max(spoilt) else max(spoilt)
 
@@ -218,7 +250,9 @@ def _back_through_means(
     dinnovations = slab.per_step(x.y) if smooth else _scratch(x.y, make=np.zeros)
     if smooth:
         pulls, unwanted = slab.per_step(x.m0), np.empty((len(x.y), 1), x.control.dtype)
-        forward.smooth_means(slab.team, *slab.model, innovations, filtered, pulls, unwanted)
+        forward.smooth_means(
+            slab.team, *slab.model, innovations, filtered, pulls, unwanted, _scratch(x.m0, make=np.zeros)
+        )
         backward.smooth_means(*slab.model, innovations, pulls, dmeans, dinnovations, *gains[:3], d.F, d.H)
     sources = (innovations, filtered, dmeans, weights, dinnovations)
     backward.filter_means(*slab.model[:4], *slab.model[5:], *sources, *gains[1:], d.y, d.F, d.H, d.control, d.m0)
