@@ -1,51 +1,26 @@
-// Refines a whole trip with imunet-offline.onnx. docs/offline.md has the contract.
-class Clock {
-  constructor(meta) {
-    Object.assign(this, { meta, ticks: 0, kept: 0, cuts: [] });
-  }
-  step(seconds) {
-    const elapsed = Math.round((seconds - (this.origin ??= seconds)) * 1e6) - this.ticks;
-    if (!(elapsed >= -1e6)) throw new RangeError("a time stamp is not a number, or went back by over a second");
-    const passed = Math.max(elapsed, 0), kept = Math.min(passed, this.meta.max_gap_seconds * 1e6);
-    if (passed > kept) this.cuts.push({ at: (this.kept + kept / 2) / 1e6, skipped: (passed - kept) / 1e6 });
-    [this.ticks, this.kept] = [this.ticks + passed, this.kept + kept];
-    return kept / 1e6;
-  }
-  timeOf(step) {
-    const seconds = Math.max(step, 0) * this.meta.step_seconds;
-    return this.cuts.reduce((sum, cut) => sum + (cut.at < seconds ? cut.skipped : 0), seconds);
-  }
-}
+// Refines a whole trip with imunet-offline.onnx. docs/offline.md has the contract, and offline.d.ts the types.
+import { Clock, InputError, checkLimits, checkOptions, mountVector, readEvents, refuseImplausible } from "./host.js";
 
-function mountVector(mount) {
-  if (typeof mount !== "string") return mount;
-  return [...[0, 1, 2].map((axis) => (mount.length === 3 && { f: 1, b: -1 }[mount[axis]]) || 0), +(mount === "earth")];
-}
-
-function readEvents(meta, { data, dims: [count, width] }, timeOf) {
-  return Array.from({ length: count }, (_, row) => {
-    const [start, end, label, severity, confidence, peak_g, heading_change_deg] = data.subarray(row * width);
-    const span = { start: timeOf(start - 0.5), end: timeOf(end - 0.5) };
-    return { ...span, label: meta.labels[label], severity: meta.severities[severity], confidence, peak_g, heading_change_deg };
-  });
-}
-
+const VERSION = 2; // of the contract
 const READINGS = 7; // of a sample
+const TICKS = 1e6; // of the clock, in a second
 
-/** The graph's `samples` and `dt`, and the seconds from the first row to the last. */
+/** The graph's `samples` and `dt`. Rows are read one by one, so that a trip need not be a list of lists. */
 function readTrip(meta, rows, clock) {
-  let samples = new Float32Array(1024 * READINGS), dt = new Float32Array(1024), count = 0, modelSeconds = 0;
-  let first, latest = -Infinity;
+  const misshapen = () => new InputError("rows", "a trip is rows, each [seconds, ax, ay, az, gx, gy, gz] and then the speed if there is one");
+  if (!rows?.[Symbol.iterator]) throw misshapen();
+  let samples = new Float32Array(1024 * READINGS), dt = new Float32Array(1024), count = 0;
   for (const row of rows) {
+    if (!(row?.length >= READINGS) || typeof row === "string") throw misshapen();
     if (count === dt.length) [samples, dt] = [doubled(samples), doubled(dt)];
     for (let column = 0; column < READINGS; column++) samples[count * READINGS + column] = row[column + 1] ?? NaN;
-    modelSeconds += dt[count++] = clock.step(row[0]);
-    [first, latest] = [first ?? row[0], Math.max(latest, row[0])];
-    if (modelSeconds > meta.max_trip_seconds) {
-      throw new RangeError(`a trip may last up to ${meta.max_trip_seconds / 3600} hours; cut this one at a stop`);
+    dt[count++] = clock.step(row[0]);
+    if (clock.modelTicks > meta.max_trip_seconds * TICKS) {
+      throw new InputError("rows", `a trip may last up to ${meta.max_trip_seconds / 3600} hours; cut this one at a stop`);
     }
   }
-  return { samples: samples.subarray(0, count * READINGS), dt: dt.subarray(0, count), modelSeconds, seconds: latest - first };
+  if (!count) throw new InputError("rows", "the trip has no samples");
+  return { samples: samples.subarray(0, count * READINGS), dt: dt.subarray(0, count) };
 }
 
 function doubled(values) {
@@ -91,24 +66,25 @@ function readSignals(meta, outputs, timeOf, steps) {
 }
 
 /** Takes any iterable of [seconds, ax, ay, az, gx, gy, gz, speed], and promises { states, events, signals }. */
-export async function refineTrip(ort, session, meta, rows, { mount = "auto", aggressive = {} } = {}) {
-  if (meta.contract !== "offline") throw new RangeError("this is not a whole-trip model: load imunet-offline.onnx");
-  const limits = Object.keys(meta.aggressive).map((kind) => aggressive[kind] ?? 0);
-  const clock = new Clock(meta), timeOf = (step) => clock.timeOf(step);
-  const { samples, dt, modelSeconds, seconds } = readTrip(meta, rows, clock);
-  if (!dt.length) throw new RangeError("the trip has no samples");
+export async function refineTrip(ort, session, meta, rows, options = {}) {
+  if (meta.contract !== "offline") throw new InputError("model", `this is not a whole-trip model: its contract is ${meta.contract}`);
+  if (meta.version > VERSION) throw new InputError("model", "a newer imunet wrote this model; take its offline.js too");
+  checkOptions(options, ["mount", "aggressive"]);
+  const mount = mountVector(options.mount ?? "auto"), limits = checkLimits(meta, options.aggressive ?? {});
+  const clock = new Clock(meta), { samples, dt } = readTrip(meta, rows, clock);
   const outputs = await session.run({
     samples: new ort.Tensor("float32", samples, [dt.length, READINGS]),
     dt: new ort.Tensor("float32", dt),
-    mount: new ort.Tensor("float32", Float32Array.from(mountVector(mount))),
-    limits: new ort.Tensor("float32", Float32Array.from(limits)),
+    mount: new ort.Tensor("float32", Float32Array.from(mount)),
+    limits: new ort.Tensor("float32", Float32Array.from(meta.limits, (kind) => limits[kind])),
   });
-  const events = (outputs.events ? readEvents(meta, outputs.events, timeOf) : [])
-    .map((event) => ({ ...event, end: Math.min(event.end, seconds) }))
-    .sort((a, b) => a.start - b.start || a.end - b.end);
+  refuseImplausible(meta, outputs.implausible);
+
+  const timeOf = (step) => clock.timeOf(step), seconds = clock.ticks / TICKS;
+  const events = outputs.events ? readEvents(meta, outputs.events, timeOf) : [];
   return {
     states: meta.states.length ? readStates(meta, outputs, timeOf, seconds) : [],
-    events,
-    signals: readSignals(meta, outputs, timeOf, Math.floor(modelSeconds / meta.step_seconds) + 1),
+    events: events.map((event) => ({ ...event, end: Math.min(event.end, seconds) })),
+    signals: readSignals(meta, outputs, timeOf, Math.floor(clock.modelTicks / TICKS / meta.step_seconds) + 1),
   };
 }

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import runpy
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -14,12 +15,17 @@ import torch
 import imunet
 from imunet.cli.main import main
 from imunet.errors import InputError
+from imunet.export.offline.assembly import assemble
 from imunet.export.offline.check import differences
 from imunet.export.offline.graph import MAX_TRIP_SECONDS, PIECE_SAMPLES
+from imunet.export.offline.parts import summing
+from imunet.export.runner import open_session
 from imunet.export.writer import export_model
 from imunet.io import Recording, read_log, write_log
+from imunet.models.feed import Clock, log_chunks
 from imunet.models.papers import StatesPaper
-from imunet.ops.reference.recurrence import BLOCK_STEPS, blocked_sum
+from imunet.nn.frontend.plausibility import COMPLAINTS
+from imunet.ops.reference.recurrence import BLOCK_STEPS
 from imunet.simulate import SCENARIOS, simulate_drive
 
 FILE = Path(__file__).resolve().parents[2] / "exports" / "imunet-offline.onnx"
@@ -66,6 +72,26 @@ def test_a_trip_with_gaps_and_bad_samples_matches_torch(model, exported, mount):
 @pytest.mark.parametrize("name", ["ferreira_21", "harsh_00", "iphone_austin"])
 def test_a_real_drive_matches_torch(model, exported, shared, name):
     assert_matches(model, exported, read_log(shared / "drives" / f"{name}.csv.gz"))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "factor"), [(None, 1), ("time", 1000), ("accel", 1 / 9.81), ("gyro", 57.3), ("speed", 3.6)]
+)
+def test_wrong_units_are_reported_and_give_no_events(exported, wrong, factor):
+    recording = simulate_drive(300, 3, replace(SCENARIOS["calm"], roads=("town",), rates=(25,))).recording
+    recording = first(recording, 100) if wrong == "time" else recording
+    recording = replace(recording, **{wrong: getattr(recording, wrong) * factor}) if wrong else recording
+    outputs = exported.call(log_chunks(recording, Clock(), tail_seconds=1), "auto")
+    named = [name for name, marked in zip(COMPLAINTS, outputs["implausible"], strict=True) if marked]
+    assert named[:1] == ([wrong] if wrong else [])
+    assert (len(outputs["events"]) > 0) == (wrong is None)
+
+
+def test_the_vectors_hold_the_files_outputs(exported):
+    checker = runpy.run_path(FILE.with_name("check_vectors.py"))
+    vector = json.loads((FILE.with_name("offline-vectors") / "call.json").read_text())
+    found = checker["run_once"](exported.session, vector)
+    assert checker["largest_difference"](found, vector["outputs"]) <= vector["tolerance"], STALE
 
 
 def test_slightly_different_weights_are_noticed(model, exported, drive):
@@ -120,11 +146,16 @@ def test_a_model_without_an_offline_graph_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("steps", [1, BLOCK_STEPS - 1, BLOCK_STEPS, BLOCK_STEPS + 1, 5 * BLOCK_STEPS + 7])
-def test_a_sum_in_blocks_is_the_recurrence(steps):
-    rng = np.random.default_rng(steps)
-    values, total = rng.normal(size=(2, steps, 3)), rng.normal(size=(2, 3))
-    keep = (1 - rng.random((2, steps)) / 50) * (rng.random((2, steps)) > 0.01)
-    found = blocked_sum(*map(torch.from_numpy, (values, keep, total)))
-    expected = [total := keep[:, step, None] * total + values[:, step] for step in range(steps)]
-    np.testing.assert_allclose(found, np.stack(expected, 1), atol=1e-12)
+def test_a_sum_in_blocks_exports_and_is_the_recurrence():
+    """For widths and lengths that it was not traced with, and twice in one graph."""
+    inputs = {"wide": ["steps", 5], "narrow": ["steps", 1], "keep": ["steps", 1], "first": [5], "second": [1]}
+    body = "wide_sums = part.sum(wide, keep, first) narrow_sums = part.sum(narrow, keep, second)"
+    graph = assemble(inputs, {"wide_sums": ["steps", 5], "narrow_sums": ["steps", 1]}, body, {"sum": summing()})
+    session, rng = open_session(graph.SerializeToString()), np.random.default_rng(0)
+    for steps in (1, BLOCK_STEPS - 1, BLOCK_STEPS, BLOCK_STEPS + 1, 5 * BLOCK_STEPS + 7):
+        values, total = rng.normal(size=(steps, 6)), rng.normal(size=6)
+        keep = (1 - rng.random((steps, 1)) / 50) * (rng.random((steps, 1)) > 0.01)
+        feed = map(np.float32, (values[:, :5], values[:, 5:], keep, total[:5], total[5:]))
+        found = np.hstack(session.run(None, dict(zip(inputs, feed, strict=True))))
+        expected = [total := keep[step] * total + values[step] for step in range(steps)]
+        np.testing.assert_allclose(found, expected, atol=1e-4)

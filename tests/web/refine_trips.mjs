@@ -12,7 +12,7 @@ const session = await ort.InferenceSession.create(model);
 const answers = {};
 for (const [name, { rows, options, typed }] of Object.entries(JSON.parse(readFileSync(0)))) {
   const given = typed ? rows.map((row) => Float64Array.from(row, (value) => value ?? NaN)).values() : rows;
-  answers[name] = await refineTrip(ort, session, readMetadata(model), given, options).catch(({ message }) => ({ message }));
+  answers[name] = await refineTrip(ort, session, readMetadata(model), given, options).catch(({ input, message }) => ({ input, message }));
 }
 const text = JSON.stringify(answers, (_, value) => (ArrayBuffer.isView(value) ? [...value] : value));
 process.stdout.write(text, () => process.exit()); // without waiting for the runtime's optimiser

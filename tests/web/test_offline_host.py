@@ -41,7 +41,11 @@ def trips(drive, recordings):
     made["declared"] |= {"options": {"mount": mount_letters(drive.mount), "aggressive": GENTLE}, "typed": True}
     rows = made["plain"]["rows"]
     made |= {"one": {"rows": rows[:1]}, "two": {"rows": rows[:2]}, "empty": {"rows": []}}
-    made["long"] = {"rows": [[seconds, *rows[0][1:]] for seconds in range(0, MAX_TRIP_SECONDS + 100, 50)]}
+    stamps = (start + step for start in range(0, MAX_TRIP_SECONDS + 100, 50) for step in (0, 0.1))
+    made["long"] = {"rows": [[seconds, *rows[0][1:]] for seconds in stamps]}
+    made["ms"] = {"rows": [[1000 * seconds, *readings] for seconds, *readings in rows]}
+    made["g"] = {"rows": (np.array(rows, float) / [1, 9.81, 9.81, 9.81, 1, 1, 1]).tolist()}
+    made |= {"flat": {"rows": rows[0]}, "misspelt": {"rows": rows[:9], "options": {"agressive": {}}}}
     made["backward"] = {"rows": rows[100:200] + rows[:100]}
     return made
 
@@ -82,6 +86,18 @@ def test_the_shortest_trips_have_nothing_to_say(answers):
     assert [state["label"] for state in answers["two"]["states"]] == ["unknown"]
 
 
-@pytest.mark.parametrize(("name", "cause"), [("empty", "no samples"), ("long", "8 hours"), ("backward", "went back")])
-def test_bad_input_is_refused_with_its_cause(answers, name, cause):
-    assert cause in answers[name]["message"]
+CAUSES = {
+    "empty": ("rows", "no samples"),
+    "flat": ("rows", "a trip is rows"),
+    "long": ("rows", "8 hours"),
+    "backward": ("time", "jumps by -"),
+    "ms": ("time", "not ms"),
+    "g": ("accel", "not g"),
+    "misspelt": ("options", "agressive"),
+}
+
+
+@pytest.mark.parametrize("name", CAUSES)
+def test_bad_input_is_refused_with_its_cause(answers, name):
+    named, cause = CAUSES[name]
+    assert answers[name]["input"] == named and cause in answers[name]["message"]

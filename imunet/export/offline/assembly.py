@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx
 import onnx.inliner
 import onnx.parser
+import onnx_ir as ir
 from onnx import helper
+from onnx_ir.passes import common
 
 from imunet.export.graph import IR_VERSION, OPSET, _tidy
 
@@ -18,12 +20,21 @@ def assemble(inputs: Shapes, outputs: Shapes, body: str, parts: Mapping[str, onn
     header = f'<ir_version: {IR_VERSION}, opset_import: ["": {OPSET}, "{DOMAIN}": 1]>'
     model = onnx.parser.parse_model(f"{header} imunet ({_declared(inputs)}) => ({_declared(outputs)}) {{ {body} }}")
     model.functions.extend(_function(name, part.graph, model) for name, part in parts.items())
-    model = onnx.inliner.inline_local_functions(model)
+    model = _without_repeats(onnx.inliner.inline_local_functions(model))
     del model.opset_import[:]
     model.opset_import.append(helper.make_opsetid("", OPSET))
     model.producer_name = "imunet"
     _tidy(model.graph, {value.name: value.name for value in (*model.graph.input, *model.graph.output)}, "v")
     return model
+
+
+def _without_repeats(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Each call has brought its own constants, and nodes that only its unread outputs need."""
+    edited = ir.from_proto(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(edited)
+    common.DeduplicateInitializersPass()(edited)
+    common.RemoveUnusedNodesPass()(edited)
+    return ir.to_proto(edited)
 
 
 def _declared(values: Shapes) -> str:

@@ -9,7 +9,8 @@ from imunet.export.offline.runner import OnnxTripFinder
 from imunet.io.recording import Recording
 from imunet.models.feed import Clock, log_chunks
 from imunet.models.joining import Joiner
-from imunet.models.stepwise import StepFinder, joined_rows, tail_seconds
+from imunet.models.live import joined_rows
+from imunet.models.stepwise import StepFinder, tail_seconds
 from imunet.nn.memory import Memory
 from imunet.simulate import SCENARIOS, simulate_drive
 from imunet.vocabulary import mount_letters
@@ -20,7 +21,7 @@ def differences(model: StepFinder, exported: OnnxTripFinder, recording: Recordin
     layout = model.layout(causal=False)
     chunks = list(log_chunks(recording, Clock(), tail_seconds(layout)))
     expected, found = model.run(chunks, mount, causal=False), exported.call(chunks, mount)
-    if layout.tracks:
+    if layout.tracks:  # of which the file gives none, if it finds an input implausible
         expected["events"] = joined_rows(Joiner(layout, exported.aggressive), expected, Memory())["events"]
     return {
         name: float(np.abs(found[name] - rows).max(initial=0)) if found[name].shape == rows.shape else np.inf

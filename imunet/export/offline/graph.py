@@ -14,6 +14,7 @@ from imunet.models.joining import Joiner
 from imunet.models.recognizer import Recognizer
 from imunet.models.stepwise import tail_seconds
 from imunet.nn.frontend.framing import MAX_GAP_SECONDS, STEP_SECONDS
+from imunet.nn.frontend.plausibility import COMPLAINTS
 from imunet.vocabulary import AGGRESSIVE_G, REASONS
 
 MAX_TRIP_SECONDS = 8 * 3600  # of model time; about 1 GB of WebAssembly's memory
@@ -47,26 +48,29 @@ _MAIN = """
     gap, state_after_gap = part.frame(last_sample, tail, final_state)
     with_gap = SequenceInsert(framed, gap)
     frames = ConcatFromSequence<axis = 0>(with_gap)
-    {outputs} = part.decide(frames, mount, limits)
+    {outputs} = part.decide(samples, dt, frames, mount, limits)
 """
 
 
 def offline_graph(model: Recognizer, limits: Mapping[str, float]) -> onnx.ModelProto:
     layout = model.layout(causal=False)
     joiner = Joiner(layout, limits) if layout.tracks else None
-    (framing, state_size), (deciding, outputs) = parts.framing(model), parts.deciding(model, joiner)
+    framing, (deciding, outputs) = parts.framing(model), parts.deciding(model, joiner)
+    sizes = {"piece": PIECE_SAMPLES, "state_size": framing.state_size}
     graph = assemble(
         {"samples": ["samples", 7], "dt": ["samples"], "mount": [4], "limits": [len(AGGRESSIVE_G)]},
         outputs,
-        _MAIN.format(piece=PIECE_SAMPLES, tail=tail_seconds(layout), state_size=state_size, outputs=", ".join(outputs)),
-        {"frame": framing, "sum": parts.summing(), "decide": deciding},
+        _MAIN.format(tail=tail_seconds(layout), outputs=", ".join(outputs), **sizes),
+        {"frame": framing.model, "sum": parts.summing(), "decide": deciding},
     )
     description = asdict(layout) | {
         "step_seconds": STEP_SECONDS,
         "max_gap_seconds": MAX_GAP_SECONDS,
         "max_trip_seconds": MAX_TRIP_SECONDS,
+        "implausible": COMPLAINTS,
         "reasons": REASONS,
         "aggressive": limits,
+        "limits": list(AGGRESSIVE_G),  # the order of that input
         "units": UNITS,
     }
     description |= joiner.description() if joiner else {}

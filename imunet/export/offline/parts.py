@@ -6,35 +6,35 @@ from torch import Tensor, nn
 
 from imunet.export.graph import to_onnx
 from imunet.export.offline.assembly import DOMAIN, Shapes
-from imunet.export.packing import Packing
+from imunet.export.packing import Traced, trace_with_state
 from imunet.models.joining import Joiner
 from imunet.models.recognizer import Recognizer
 from imunet.nn.frontend.framing import CHANNELS, FRAME_RATE, FRAMES_PER_STEP
+from imunet.nn.frontend.plausibility import COMPLAINTS, StepChecks, check_samples
 from imunet.nn.memory import Memory
 from imunet.ops.reference.recurrence import blocked_sum, traced_as
 from imunet.vocabulary import AGGRESSIVE_G
 
 EXAMPLE_STEPS = 211  # equal to no other size, which tracing could confuse it with
+_BY_SAMPLE = {"samples": {0: "samples"}, "dt": {0: "samples"}}
+
+
+def _example_samples() -> dict[str, Tensor]:
+    return {"samples": torch.zeros(47, 7), "dt": torch.full((47,), 1 / FRAME_RATE)}
 
 
 class _Framing(nn.Module):
-    def __init__(self, model: Recognizer, packing: Packing) -> None:
+    def __init__(self, model: Recognizer) -> None:
         super().__init__()
-        self.framer, self.packing = model.framer, packing
+        self.framer = model.framer
 
-    def forward(self, samples: Tensor, dt: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        memory = self.packing.unpack(state.split(self.packing.sizes))
-        return self.framer(samples, dt, memory)[:-1], self.packing.pack(memory)
+    def outputs(self, memory: Memory, samples: Tensor, dt: Tensor) -> dict[str, Tensor]:
+        return {"frames": self.framer(samples, dt, memory)[:-1]}
 
 
-def framing(model: Recognizer) -> tuple[onnx.ModelProto, int]:
-    """(samples, dt, state) to (the frames of the steps that they finish, the next state); and the state's size."""
-    samples, dt, memory = torch.zeros(47, 7), torch.full((47,), 1 / FRAME_RATE), Memory()
-    model.framer(samples, dt, memory)
-    packing = Packing(memory)
-    inputs = {"samples": samples, "dt": dt, "state": torch.zeros(sum(packing.sizes))}
-    dynamic = {"samples": {0: "samples"}, "dt": {0: "samples"}}
-    return to_onnx(_Framing(model, packing), inputs, ["frames", "next_state"], dynamic), sum(packing.sizes)
+def framing(model: Recognizer) -> Traced:
+    """(samples, dt, state) to (the frames of the steps that they finish, the next state)."""
+    return trace_with_state(_Framing(model), _example_samples(), _BY_SAMPLE, "framing")
 
 
 class _Summing(nn.Module):
@@ -44,41 +44,43 @@ class _Summing(nn.Module):
 
 def summing() -> onnx.ModelProto:
     """A running sum of any number of channels. The front end has many, and tracing each would take seconds."""
-    values = torch.zeros(1, EXAMPLE_STEPS, 3)
-    inputs = {"values": values, "keep": torch.zeros(values.shape[:2]), "initial": torch.zeros(values.shape[::2])}
-    dynamic = {"values": {1: "steps", 2: "channels"}, "keep": {1: "steps"}, "initial": {1: "channels"}}
+    inputs = {"values": torch.zeros(EXAMPLE_STEPS, 3), "keep": torch.zeros(EXAMPLE_STEPS, 1), "initial": torch.zeros(3)}
+    dynamic = {"values": {0: "steps", 1: "channels"}, "keep": {0: "steps"}, "initial": {0: "channels"}}
     return to_onnx(_Summing(), inputs, ["sums"], dynamic)
 
 
 def call_sum(values: Tensor, keep: Tensor, initial: Tensor) -> Tensor:
-    """A call of the part named `sum`, for `traced_as`."""
-    inputs = values, keep, initial
-    return torch.onnx.ops.symbolic(f"{DOMAIN}::sum", inputs, dtype=values.dtype, shape=values.shape, version=1)
+    """A call of the part named `sum`, for `traced_as`. The batch is one trip."""
+    inputs = values.squeeze(0), keep.T, initial.squeeze(0)
+    return torch.onnx.ops.symbolic(f"{DOMAIN}::sum", inputs, dtype=values.dtype, shape=inputs[0].shape, version=1)[None]
 
 
 class _Deciding(nn.Module):
     def __init__(self, model: Recognizer, joiner: Joiner | None) -> None:
         super().__init__()
-        self.model, self.joiner = model, joiner
+        self.model, self.joiner, self.checks = model, joiner, StepChecks()
 
-    def outputs(self, frames: Tensor, mount: Tensor, limits: Tensor) -> dict[str, Tensor]:
+    def outputs(self, samples: Tensor, dt: Tensor, frames: Tensor, mount: Tensor, limits: Tensor) -> dict[str, Tensor]:
         front_end = self.model.front_end
         aligned = front_end.align(front_end.gather([frames[None]]), mount[None], causal=False)
         outputs = {name: rows[0].float() for name, rows in self.model.smooth(aligned).items()}
+        implausible = torch.cat([check_samples(samples, dt, Memory()), self.checks(frames, Memory())])
         if self.joiner is not None:
-            outputs["events"] = self.joiner(outputs, Memory(), limits)["events"]
-        return outputs
+            believed = {"event_valid": outputs["event_valid"] * (1 - implausible.amax(0))}
+            outputs["events"] = self.joiner(outputs | believed, Memory(), limits)["events"]
+        return outputs | {"implausible": implausible}
 
-    def forward(self, frames: Tensor, mount: Tensor, limits: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.outputs(frames, mount, limits).values())
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.outputs(*inputs).values())
 
 
 def deciding(model: Recognizer, joiner: Joiner | None) -> tuple[onnx.ModelProto, Shapes]:
-    """(a whole trip's frames, mount, limits) to `events` and the outputs that `Layout` lists; and their shapes."""
+    """A whole trip's (samples, dt, frames, mount, limits) to all of the graph's outputs; and their shapes."""
     module, frames = _Deciding(model, joiner), torch.zeros(EXAMPLE_STEPS, FRAMES_PER_STEP, CHANNELS)
-    inputs = {"frames": frames, "mount": torch.zeros(4), "limits": torch.zeros(len(AGGRESSIVE_G))}
+    inputs = _example_samples() | {"frames": frames, "mount": torch.zeros(4), "limits": torch.zeros(len(AGGRESSIVE_G))}
     with torch.no_grad():
         example = module.outputs(**inputs)
-    shapes = {name: [name if name == "events" else "steps", *rows.shape[1:]] for name, rows in example.items()}
+    lengths = {"events": "events", "implausible": len(COMPLAINTS)}
+    shapes = {name: [lengths.get(name, "steps"), *rows.shape[1:]] for name, rows in example.items()}
     with traced_as(call_sum):
-        return to_onnx(module, inputs, list(shapes), {"frames": {0: "steps"}}), shapes
+        return to_onnx(module, inputs, list(shapes), _BY_SAMPLE | {"frames": {0: "steps"}}), shapes

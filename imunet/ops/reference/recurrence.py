@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from imunet.ops.reference.scan import Tensors, scan
 
@@ -22,21 +23,23 @@ def stepwise_sum(values: Tensor, keep: Tensor, initial: Tensor) -> Tensor:
 
 
 def blocked_sum(values: Tensor, keep: Tensor, initial: Tensor) -> Tensor:
-    """One scan within all blocks at once, and one from block to block. A `Scan` costs by the step, however small."""
-    batch, steps, channels = values.shape
+    """For one sequence: (T, C), (T, 1) and (C,). A `Scan` costs by the step, so all blocks take theirs at once."""
+    steps, channels = values.shape
     blocks = steps // BLOCK_STEPS + 2  # tracing would take a size of 1 for a constant
-    time = torch.arange(BLOCK_STEPS)[:, None] + BLOCK_STEPS * torch.arange(blocks)
+    time = torch.arange(BLOCK_STEPS)[:, None] + torch.arange(0, BLOCK_STEPS * blocks, BLOCK_STEPS)
     time = time.clamp(max=steps - 1)  # what comes after the end reaches no result
 
-    def step(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+    def within(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         total, kept = inputs[1] * carry[0] + inputs[0], inputs[1] * carry[1]
         return (total, kept), (total.clone(), kept.clone())
 
-    start = values.new_zeros(batch, blocks, channels), values.new_ones(batch, blocks, 1)
-    own, kept = scan(step, start, (values[:, time], keep[:, time, None]))
-    ends = stepwise_sum(own[:, -1], kept[:, -1, :, 0], initial)
-    sums = own + kept * torch.cat([initial[:, None], ends], 1)[:, None, :-1]
-    return sums.transpose(1, 2).flatten(1, 2).index_select(1, torch.arange(steps))
+    def between(carry: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        return (inputs[1] * carry[0] + inputs[0],), (carry[0].clone(),)
+
+    start = values.new_zeros(blocks, channels), values.new_ones(blocks, 1)
+    own, kept = scan(within, start, (embedding(time, values), embedding(time, keep)), axis=0)
+    (earlier,) = scan(between, (initial,), (own[-1], kept[-1]), axis=0)
+    return (own + kept * earlier).transpose(0, 1).flatten(0, 1)[:steps]
 
 
 _FORWARD: ContextVar[Forward] = ContextVar("running_sum", default=stepwise_sum)
