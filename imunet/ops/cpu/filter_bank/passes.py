@@ -89,8 +89,8 @@ def forward(first: Value, last: Value, out: Array, parts: Array, *packed: Array)
             for step in loop(0, steps, ROWS):
                 features = _view(bank.features[0][step], 1, PIECE)
                 for part in PARTS:
-                    for row, total in enumerate(product_tile(features, weights, *_slots(bank, part), ROWS, LANES)):
-                        parts[part][row].store(total)
+                    for offset, total in enumerate(product_tile(features, weights, *_slots(bank, part), ROWS, LANES)):
+                        parts[part][offset].store(total)
                 for row in loop(0, minimum(steps - step, ROWS), rolled=True):
                     target = out[sequence][start + step + row]
                     same, opposite = (parts[part][row].load(LANES) for part in PARTS)
