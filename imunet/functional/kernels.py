@@ -10,14 +10,14 @@ from torch import Tensor
 from imunet.errors import InputError
 from imunet.functional.inputs import Array, as_tensor
 from imunet.functional.precision import exact_product, products_round, without_autocast
-from imunet.ops.library import transformed
+from imunet.ops.library import plainly_on_cpu
 from imunet.ops.rbf import rbf_sum
 from imunet.ops.reference import rbf as reference
 
 KERNELS = ("rbf", "linear", "poly", "sigmoid")
-# Multiply-adds. Below this, plain torch finishes an inference long before numba could even be imported.
+# Multiply-adds. Below this, an inference in plain torch takes a hundredth of the time that importing numba does.
 # The many small sums of a one-against-one SVM are always fused, since torch's cost for each call would dominate.
-FUSED_FROM = 1_000_000_000
+FUSED_FROM = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,23 @@ class Kernel:
 RBF = Kernel()
 
 
+def _centred(vectors: Tensor, gamma: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """The vectors for an RBF kernel of width 1, and the centre and scale that took them there.
+
+    Distances come from |x|² + |v|² - 2 x·v, which loses its digits far from the origin.
+    """
+    vectors = vectors.to(torch.promote_types(vectors.dtype, dtype))
+    centre, scale = vectors.detach().mean(0).to(dtype), gamma.to(vectors.dtype).sqrt()
+    return ((vectors - centre) * scale).to(dtype), centre, scale.to(dtype)
+
+
 def _standardise(x: Tensor, vectors: Tensor, gamma: Tensor, kernel: Kernel) -> tuple[Tensor, Tensor]:
-    """`x` and `vectors` for a kernel of width 1, in `x`'s dtype or float32, whichever is wider."""
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    x, vectors = x.to(dtype), vectors.to(torch.promote_types(vectors.dtype, dtype))
-    gamma = gamma.to(vectors.dtype)
-    if kernel.name != "rbf":
-        return x, (vectors if kernel.name == "linear" else vectors * gamma).to(dtype)
-    # Distances come from |x|² + |v|² - 2 x·v, which loses its digits far from the origin.
-    centre, scale = vectors.detach().mean(0).to(dtype), gamma.sqrt()
-    return (x - centre) * scale.to(dtype), ((vectors - centre) * scale).to(dtype)
+    """`x` and `vectors` for a kernel of width 1, in `x`'s dtype."""
+    if kernel.name == "rbf":
+        vectors, centre, scale = _centred(vectors, gamma, x.dtype)
+        return (x - centre) * scale, vectors
+    vectors = vectors.to(torch.promote_types(vectors.dtype, x.dtype))
+    return x, (vectors if kernel.name == "linear" else vectors * gamma.to(vectors.dtype)).to(x.dtype)
 
 
 def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
@@ -63,26 +70,31 @@ def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
     return (products + kernel.coef0).tanh() if kernel.name == "sigmoid" else (products + kernel.coef0) ** kernel.degree
 
 
-def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, grouped: bool) -> Tensor:
+def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, small: bool) -> Tensor:
     if kernel.name == "linear":
         return exact_product(x, vectors.T, weights)
     if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
         return _unit_matrix(x, vectors, kernel) @ weights
-    rows, work_per_row = x.reshape(-1, x.shape[-1]), vectors.numel() + weights.numel()
-    training = transformed() or (torch.is_grad_enabled() and any(part.requires_grad for part in (x, vectors, weights)))
-    fused = training or grouped or torch.compiler.is_compiling() or not x.is_cpu or products_round(x)
-    if kernel.name != "rbf":
+    rows = x.reshape(-1, x.shape[-1])
+    if kernel.name == "rbf":
+        sums = (reference.rbf_sum if small else rbf_sum)(rows, vectors, weights)
+    else:
         pieces = rows.split(reference.rows_per_piece(vectors))
         sums = torch.cat([exact_product(_unit_matrix(piece, vectors, kernel), weights) for piece in pieces])
-    elif fused or len(rows) * work_per_row >= FUSED_FROM:
-        sums = rbf_sum(rows, vectors, weights)
-    else:
-        sums = reference.rbf_sum(rows, vectors, weights)
     return sums.view(*x.shape[:-1], weights.shape[1])
 
 
+def _in_one_pass(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """RBF inference on a CPU, whose kernel centres each row as it reads it, once for all the groups."""
+    from imunet.ops.cpu.rbf.sums import grouped_sums
+
+    vectors, centre, scale = _centred(vectors, gamma, x.dtype)
+    sums = grouped_sums((x.reshape(-1, x.shape[-1]), vectors, weights), sizes, centre.numpy(), scale.item())
+    return [torch.from_numpy(group).view(*x.shape[:-1], weights.shape[1]) for group in sums]
+
+
 def _checked(x: Array, vectors: Array, gamma: Array | float) -> tuple[Tensor, Tensor, Tensor]:
-    """As tensors. A masked entry of `x` is NaN, and so are the results for its row."""
+    """As tensors, with `x` at least float32. A masked entry of `x` is NaN, and so are the results for its row."""
     vectors = as_tensor("vectors", vectors, x if isinstance(x, Tensor) else None)
     vectors = vectors if vectors.is_floating_point() else vectors.float()
     x = as_tensor("x", x, vectors, missing=torch.nan)
@@ -95,7 +107,7 @@ def _checked(x: Array, vectors: Array, gamma: Array | float) -> tuple[Tensor, Te
         raise ValueError(f"x must be (..., {vectors.shape[1]} features), not {tuple(x.shape)}")
     if gamma.ndim:
         raise ValueError(f"gamma must be a scalar, not {tuple(gamma.shape)}")
-    return x, vectors, gamma
+    return x.to(torch.promote_types(x.dtype, torch.float32)), vectors, gamma
 
 
 def kernel_matrix(x: Array, vectors: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:
@@ -113,11 +125,18 @@ def grouped_kernel_sums(
     weights = as_tensor("weights", weights, vectors)
     if weights.ndim != 2 or len(weights) != len(vectors) or weights.shape[1] == 0:
         raise ValueError(f"weights must be ({len(vectors)} vectors, outputs), not {tuple(weights.shape)}")
+    if sum(sizes) != len(vectors) or min(sizes) < 0:
+        raise ValueError(f"sizes must be counts that add up to the {len(vectors)} vectors, not {sizes}")
+    weights, small = weights.to(x.dtype), False
     with without_autocast(x):
+        if kernel.name == "rbf" and plainly_on_cpu((x, vectors, weights, gamma)):
+            work = x.numel() // x.shape[-1] * (vectors.numel() + weights.numel())
+            small = len(sizes) == 1 and work < FUSED_FROM and not products_round(x)
+            if not small:
+                return _in_one_pass(x, vectors, weights, gamma, sizes)
         x, vectors = _standardise(x, vectors, gamma, kernel)
-        weights = weights.to(x.dtype)
         groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]
-        return [_unit_sum(x, some, their_weights, kernel, len(sizes) > 1) for some, their_weights in groups]
+        return [_unit_sum(x, some, their_weights, kernel, small) for some, their_weights in groups]
 
 
 def kernel_sum(x: Array, vectors: Array, weights: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:

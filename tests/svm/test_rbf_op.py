@@ -132,13 +132,13 @@ def test_wrong_shapes_are_named(shapes, cause):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
-def test_inference_imports_nothing_slow_and_training_never_stores_the_kernel_matrix():
+def test_small_inference_imports_nothing_slow_and_training_never_stores_the_kernel_matrix():
     script = """
 import re, sys, torch
 from imunet.nn import KernelSVM
 def peak():
     return 1024 * int(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
-KernelSVM(32, 15, 256).predict(torch.randn(40_000, 32))
+KernelSVM(32, 15, 256).predict(torch.randn(8_000, 32))
 print(sorted({"numba", "sklearn", "sympy", "torch._dynamo", "triton"} & set(sys.modules)))
 svm = KernelSVM(4, 2, 5000)
 svm(torch.randn(10, 4)).sum().backward()

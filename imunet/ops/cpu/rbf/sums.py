@@ -4,13 +4,18 @@ The forward pass lays rows of `x` across a piece and vectors down it, so that fe
 does the opposite, which suits its sums over rows.
 """
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
 import numpy as np
 import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
 from imunet.ops.cpu.rbf.products import SHORT, TILE_BYTES, add_product, multiply_by_product, set_exp2_of_product
-from imunet.ops.cpu.runtime import aligned_zeros, kernel, round_up, run_split
+from imunet.ops.cpu.runtime import aligned_zeros, as_array, kernel, round_up, run_split
 
 HEIGHT, BLOCK = 96, 64
 SHARES_PER_THREAD = 8
@@ -58,29 +63,47 @@ def _extend_rows(extended: np.ndarray, x: np.ndarray) -> None:
         extended[row, features + 1] = 1
 
 
-@kernel
-def _forward(x: np.ndarray, factors: np.ndarray, weights: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
-    """`factors` has `SHORT` spare rows, and `weights` spare columns up to a tile's height."""
-    features, count = x.shape[1], len(weights)
+@partial(kernel, fastmath={"contract"})  # reordering would scale before it centres
+def _forward(
+    x: np.ndarray,
+    frame: np.ndarray,
+    factors: np.ndarray,
+    weights: np.ndarray,
+    edges: np.ndarray,
+    scratch: np.ndarray,
+    first: int,
+    last: int,
+    out: np.ndarray,
+) -> None:
+    """Fill rows `first` to `last` of `out` (groups, rows, outputs), where `edges` bound the groups of vectors.
+
+    `frame` holds a centre and then a scale for `x`. `factors` has `SHORT` spare rows, and `weights` spare columns up to
+    a tile's height.
+    """
+    features = x.shape[1]
     extended, sums, piece = scratch[: features + 2], scratch[features + 2 : -HEIGHT], scratch[-HEIGHT:]
     extended[features + 1] = 1
-    for left in range(0, len(x), BLOCK):
-        rows = min(BLOCK, len(x) - left)
+    for left in range(first, last, BLOCK):
+        rows = min(BLOCK, last - left)
         for row in range(rows):
             for feature in range(features):
                 extended[feature, row] = x[left + row, feature]
         extended[features] = 0
         for feature in range(features):
-            for row in range(BLOCK):
-                extended[features, row] += extended[feature, row] * extended[feature, row]
-        sums.fill(0)
-        for top in range(0, count, HEIGHT):
-            height = min(HEIGHT, count - top)
-            set_exp2_of_product(piece[: _tile_height(height)], factors[top:], extended)
-            add_product(sums, weights[top:].T, piece[:height])
-        for row in range(rows):
-            for column in range(out.shape[1]):
-                out[left + row, column] = sums[column, row]
+            centre, scale = frame[feature], frame[features]
+            for row in range(rows):
+                value = (extended[feature, row] - centre) * scale
+                extended[feature, row] = value
+                extended[features, row] += value * value
+        for group in range(len(out)):
+            sums.fill(0)
+            for top in range(edges[group], edges[group + 1], HEIGHT):
+                height = min(HEIGHT, edges[group + 1] - top)
+                set_exp2_of_product(piece[: _tile_height(height)], factors[top:], extended)
+                add_product(sums, weights[top:].T, piece[:height])
+            for row in range(rows):
+                for column in range(out.shape[2]):
+                    out[group, left + row, column] = sums[column, row]
 
 
 @kernel
@@ -134,36 +157,39 @@ def _backward(
                     grad_x[top + row, feature] = half + half
 
 
-def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
-
-
 def _threads(x: np.ndarray, weights: np.ndarray) -> int:
     work = len(x) * len(weights) * (x.shape[1] + weights.shape[1])
     return min(torch.get_num_threads(), 1 + work // THREADED_FROM)
 
 
-def rbf_sum(*inputs: Tensor) -> Tensor:
-    x, vectors, weights = _arrays(*inputs)
-    out, threads = np.empty((len(x), weights.shape[1]), x.dtype), _threads(x, weights)
+def grouped_sums(inputs: Sequence[Tensor], sizes: Sequence[int], centre: Any = 0, scale: Any = 1) -> np.ndarray:
+    """`rbf_sum` of `(x - centre) * scale` over each run of `sizes` vectors: (groups, rows, outputs)."""
+    x, vectors, weights = map(as_array, inputs)
+    out, threads = np.empty((len(sizes), len(x), weights.shape[1]), x.dtype), _threads(x, weights)
+    frame, edges = np.empty(x.shape[1] + 1, x.dtype), np.array([0, *accumulate(sizes)])
+    frame[:-1], frame[-1] = centre, scale
     factors = np.zeros((len(vectors) + SHORT, x.shape[1] + 2), x.dtype)
     wide_weights = np.zeros((len(vectors), _tile_height(weights.shape[1])), x.dtype)
     factors[:-SHORT], wide_weights[:, : weights.shape[1]] = _exponent_factors(vectors), weights
     # Threads take shares as they come free: after a torch op, one core is busy for milliseconds with its idle spinning.
     share = round_up(1 + len(x) // (threads * SHARES_PER_THREAD), 4 * BLOCK)
-    shares = iter([slice(first, first + share) for first in range(0, len(x), share)])
+    starts = iter(range(0, len(x), share))
 
     def work(*_: int) -> None:
         scratch = aligned_zeros((factors.shape[1] + wide_weights.shape[1] + HEIGHT, BLOCK), x.dtype)
-        for rows in shares:
-            _forward(x[rows], factors, wide_weights, scratch, out[rows])
+        for first in starts:
+            _forward(x, frame, factors, wide_weights, edges, scratch, first, min(first + share, len(x)), out)
 
     run_split(work, threads)
-    return torch.from_numpy(out)
+    return out
+
+
+def rbf_sum(x: Tensor, vectors: Tensor, weights: Tensor) -> Tensor:
+    return torch.from_numpy(grouped_sums((x, vectors, weights), [len(vectors)])[0])
 
 
 def rbf_sum_backward(grad: Tensor, x: Tensor, vectors: Tensor, weights: Tensor, to_x: bool) -> tuple[Tensor, ...]:
-    return tuple(map(torch.from_numpy, _gradients(*_arrays(grad, x, vectors, weights), to_x=to_x)))
+    return tuple(map(torch.from_numpy, _gradients(*map(as_array, (grad, x, vectors, weights)), to_x=to_x)))
 
 
 def _gradients(*inputs: np.ndarray, to_x: bool) -> tuple[np.ndarray, ...]:
