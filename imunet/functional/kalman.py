@@ -5,17 +5,19 @@ x[t] = transition[t] x[t-1] + control[t] + N(0, process_noise[t])
 y[t] = observation[t] x[t] + N(0, measurement_noise[t])
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths
 from imunet.ops.kalman import kalman
-from imunet.ops.library import transformed
+from imunet.ops.library import on_first_call, plainly_on_cpu, transformed
 from imunet.ops.reference.kalman.export import exportable_estimate
 
 _MODEL = ("transition", "observation", "process_noise", "measurement_noise", "initial_mean", "initial_covariance")
+_PRECISIONS = ({torch.float32}, {torch.float64})
+_short = on_first_call("imunet.ops.cpu.kalman.short", "estimate")
 
 
 class KalmanResult(NamedTuple):
@@ -114,9 +116,18 @@ def _same_gaps(y: Tensor, may_wait: bool) -> bool:
     return torch.equal(y[1].isnan(), gaps) and torch.equal(y.isnan(), gaps.expand_as(y))
 
 
+def _short_estimate(inputs: tuple[Any, ...], smooth: bool) -> tuple[Tensor, ...] | None:
+    """The results, if this is the textbook call: one short sequence on a CPU, a fixed model, and no gradient."""
+    if not plainly_on_cpu(inputs) or {getattr(x, "dtype", None) for x in inputs} not in _PRECISIONS:
+        return None
+    return _short(inputs, smooth) if inputs[0].ndim == 3 and inputs[0].shape[0] == 1 else None
+
+
 def _estimate(
     measurements: Array, model: tuple[Array, ...], lengths: Lengths, control: Array | None, missing: bool, smooth: bool
 ) -> KalmanResult:
+    if lengths is None and control is None and (results := _short_estimate((measurements, *model), smooth)):
+        return KalmanResult(*results)
     y = as_tensor("measurements", measurements, missing=torch.nan if missing else None)
     F, H, Q, R, m0, P0 = [as_tensor(name, value, y) for name, value in zip(_MODEL, model, strict=True)]
     if y.ndim != 3 or F.ndim < 2 or y.shape[-1] == 0 or F.shape[-1] == 0:

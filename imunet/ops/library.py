@@ -66,7 +66,7 @@ class Primitive:
         return self.function.apply(*args)
 
 
-def _on_first_call(module: str, name: str) -> Callable[..., Any]:
+def on_first_call(module: str, name: str) -> Callable[..., Any]:
     """numba and Triton are slow to import, and a process seldom needs both."""
     body = cache(lambda: getattr(import_module(module), name))
     return lambda *args: body()(*args)
@@ -100,8 +100,8 @@ def define(
     name = _LIBRARY.define(schema)
     family = reference.__module__.removeprefix("imunet.ops.reference.").partition(".")[0]
     _LIBRARY.impl(name, reference, "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, on_cpu := _on_first_call(f"imunet.ops.cpu.{family}", name), "CPU")
-    _LIBRARY.impl(name, _on_first_call(f"imunet.ops.cuda.{family}", name), "CUDA")
+    _LIBRARY.impl(name, on_cpu := on_first_call(f"imunet.ops.cpu.{family}", name), "CPU")
+    _LIBRARY.impl(name, on_first_call(f"imunet.ops.cuda.{family}", name), "CUDA")
     torch.library.register_fake(f"imunet::{name}", fake, lib=_LIBRARY)
     if backward is not None:
         torch.library.register_autograd(f"imunet::{name}", backward, setup_context=setup_context, lib=_LIBRARY)

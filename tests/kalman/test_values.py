@@ -92,6 +92,16 @@ def test_variances_stand_for_diagonal_matrices(random_model, estimate):
     assert_close(estimate(y, F, H, Q, R, *prior), estimate(y, F, H, Q.diag(), R.diag_embed(), *prior))
 
 
+@BOTH
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_short_sequence_alone_is_as_in_a_batch(random_model, estimate, dtype):
+    y, F, H, Q, R, mean, covariance, _ = (x.to(dtype) for x in random_model(2, 90, leading=(), gaps=0.02))
+    model = F.T, H, Q.diagonal(), R, mean[0], covariance
+    assert_close(tuple(estimate(y[1:], *model)), tuple(x[1:] for x in estimate(y, *model)))
+    with pytest.raises(ValueError, match="observation"):
+        estimate(y[1:], F, H.T, *model[2:])
+
+
 def test_float32_stays_right_with_variances_from_eleven_decades(vehicle_model, op_arguments):
     model = vehicle_model(2, 600)
     exact = reference.kalman(*(x.double() for x in op_arguments(model)), None, False, True)

@@ -8,7 +8,7 @@ takes those back to the model, once for all the sequences that share them.
 
 from functools import partial
 
-from imunet.ops.cpu.kalman.tables import at, identity, symmetric, zeros
+from imunet.ops.cpu.kalman.tables import at, identity, stacked, symmetric, unstack, zeros
 from imunet.ops.cpu.runtime import kernel
 
 
@@ -75,34 +75,40 @@ def spread_covariances(lengths, slots, dcovariances, dCs):
 
 @kernel
 def filter_means(
-    Fs, Hs, lengths, slots, Gs, Ws, innovations, means, dmeans, dlog_likelihoods, dinnovations,
+    team, Fs, Hs, lengths, slots, Gs, Ws, innovations, means, dmeans, dlog_likelihoods, dinnovations,
     dBs, dSs, dnormalizers, dy, dFs, dHs, dcontrols, dm0,
 ):  # fmt: skip
-    F, H, K = zeros(Fs), zeros(Hs), zeros(zeros(Gs).T)
-    for b in range(innovations.shape[0]):
-        group, weight = min(b, slots.shape[0] - 1), dlog_likelihoods[b]
-        carried, slot = zeros(means), -1
+    F, H, G, K, W = zeros(Fs), zeros(Hs), zeros(Gs), zeros(zeros(Gs).T), zeros(Ws)
+    carried = stacked(means, 0, 0, zeros(team))
+    for b in range(0, innovations.shape[0], carried.rows):
+        group, members, slot = min(b, slots.shape[0] - 1), min(carried.rows, innovations.shape[0] - b), -1
+        carried[:] = zeros(carried)
         for t in range(lengths[b] - 1, -1, -1):
             later, slot = slot, slots[group, t]
-            G, innovation = at(Gs, b, slot), at(innovations, b, t)
             if slot != later:
                 F[:] = at(Fs, b, t)
                 H[:] = at(Hs, b, t)
+                G[:] = at(Gs, b, slot)
                 K[:] = G.T
-            dmean = carried + at(dmeans, b, t)
-            weighted = innovation @ at(Ws, b, slot)
-            dinnovation = dmean @ K + (at(dinnovations, b, t) - weight * weighted)
+                W[:] = at(Ws, b, slot)
+            innovation = stacked(innovations, b, t, carried)
+            weighted = innovation @ W
+            dmean, dinnovation, pulled = zeros(carried), zeros(innovation), zeros(innovation)
+            for i in range(members):  # the other rows stay 0, and add nothing
+                dmean[i][:] = carried[i] + at(dmeans, b + i, t)
+                pulled[i][:] = dlog_likelihoods[b + i] * weighted[i]
+                dinnovation[i][:] = at(dinnovations, b + i, t) - pulled[i]
+                dnormalizers[group, slot] += dlog_likelihoods[b + i]
+            dinnovation += dmean @ K
             dpredicted = dmean - dinnovation @ H
-            at(dy, b, t)[:] = dinnovation
-            add(dHs, b, t, dinnovation.T @ (innovation @ G - at(means, b, t)))
+            unstack(dy, b, t, dinnovation)
+            add(dHs, b, t, dinnovation.T @ (innovation @ G - stacked(means, b, t, carried)))
             add(dBs, b, slot, weighted.T @ dmean)
-            add(dSs, b, slot, weighted.T @ (0.5 * weight * weighted))
-            dnormalizers[group, slot] += weight
-            if t == 0:
-                add(dm0, b, 0, dpredicted)
-            else:
-                add(dcontrols, b, t, dpredicted)
-                add(dFs, b, t, dpredicted.T @ at(means, b, t - 1))
+            add(dSs, b, slot, weighted.T @ (0.5 * pulled))
+            for i in range(members):
+                add(dcontrols if t else dm0, b + i, t, dpredicted[i])
+            if t > 0:
+                add(dFs, b, t, dpredicted.T @ stacked(means, b, t - 1, carried))
                 carried[:] = dpredicted @ F
 
 

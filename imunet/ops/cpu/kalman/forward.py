@@ -21,7 +21,7 @@ from imunet.ops.cpu.kalman.tables import at, diagonal, dot, measured, stacked, s
 from imunet.ops.cpu.runtime import kernel
 from imunet.ops.reference.kalman.limits import SWAMPED
 
-LOG_2PI = math.log(2 * math.pi)
+PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)  # of a standard normal
 SETTLED = 1e-13  # relative change in a covariance that counts as none
 
 
@@ -29,7 +29,7 @@ SETTLED = 1e-13  # relative change in a covariance that counts as none
 def filter_covariances(
     y, Fs, Hs, Qs, Rs, P0, lengths, slots, Cs, Gs, Ws, normalizers, resumes, for_gradient, tolerance
 ):
-    """Fill `slots` and, for each slot, C, G, W and the log of the innovation density's constant.
+    """Fill `slots` and, for each slot, C, G and W. `normalizers` are each sequence's log-likelihood at no innovation.
 
     Returns the most slots that a sequence took, and the steps up to the last at which a variance swamped a noise.
     """
@@ -39,12 +39,14 @@ def filter_covariances(
     R, used, spoilt = zeros(Rs), 1, 0
     for b in range(slots.shape[0]):
         slot, seen, steady, settled = -1, 0, False, False
+        total, product, settled_term = 0.0, 1.0, 0.0
         C[:] = symmetric(at(P0, b, 0))
         for t in range(lengths[b]):
             seen_before, seen = seen, measured(at(y, b, t))
             repeats = fixed and t > 0 and seen == seen_before
             if repeats and settled:
                 slots[b, t] = slot
+                total += settled_term
                 continue
             slot += 1
             slots[b, t] = slot
@@ -63,13 +65,13 @@ def filter_covariances(
             Z, reach = whitener(HP @ Ht + R, seen), diagonal(P) @ (Ht * Ht)
             U = Z @ HP
             G, updated = Z.T @ U, P - U.T @ U
-            normalizer, product, swamped = 0.0, 1.0, False
+            swamped = False
             for i in range(Z.columns):
                 if seen >> i & 1:
                     swamped |= not abs(reach[0, i]) <= SWAMPED * R[i, i]
-                    normalizer, product = normalizer - 0.5 * LOG_2PI, product * Z[i, i]
-                    if not 1e-100 < product < 1e100:
-                        normalizer, product = normalizer + math.log(product), 1.0
+                    product *= PEAK_DENSITY * Z[i, i]
+                    if not 1e-100 < product < 1e100:  # a logarithm at each step would take a tenth of the time
+                        total, product = total + math.log(product), 1.0
             if swamped:
                 spoilt = max(spoilt, t + 1)
 
@@ -81,11 +83,15 @@ def filter_covariances(
                 closed_loop = F - G.T @ (H @ F)
                 memory[:] = closed_loop @ memory @ closed_loop.T
                 settled = negligible(memory, P, SETTLED)
+            if settled:
+                settled_term = 0.0
+                for i in range(Z.columns):
+                    settled_term += math.log(PEAK_DENSITY * Z[i, i]) if seen >> i & 1 else 0.0
             C[:] = updated
             at(Cs, b, slot)[:] = updated
             at(Gs, b, slot)[:] = G
             at(Ws, b, slot)[:] = Z.T @ Z
-            normalizers[b, slot] = normalizer + math.log(product)
+        normalizers[b] = total + math.log(product)
         used = max(used, slot + 1)
     return used, spoilt
 
@@ -116,18 +122,19 @@ def filter_means(
             mean[:] = predicted + innovation @ G
             weighted = innovation @ W
             for i in range(total.rows):
-                total[i, 0] += normalizers[group, slot] - 0.5 * dot(weighted[i], innovation[i])
+                total[i, 0] += dot(weighted[i], innovation[i])
             unstack(innovations, b, t, innovation)
             unstack(means, b, t, mean)
         unstack(last, b, 0, mean)
         for i in range(min(total.rows, y.shape[0] - b)):
-            totals[b + i] += total[i, 0]
+            totals[b + i] += normalizers[group] - 0.5 * total[i, 0]
 
 
 @kernel
 def smooth_means(team, Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered, pulls, means, carried):
     """Fill the pulls and the smoothed means. `carried` is the pull of any later steps, and becomes that of these."""
-    F, H, K, pull = zeros(Fs), zeros(Hs), zeros(zeros(Gs).T), stacked(filtered, 0, 0, zeros(team))
+    F, H, C, K, W = zeros(Fs), zeros(Hs), zeros(Cs), zeros(zeros(Gs).T), zeros(Ws)
+    pull = stacked(filtered, 0, 0, zeros(team))
     for b in range(0, means.shape[0], pull.rows):
         pull[:], slot = stacked(carried, 0, 0, pull), -1
         for t in range(lengths[b] - 1, -1, -1):
@@ -135,10 +142,12 @@ def smooth_means(team, Fs, Hs, lengths, slots, Cs, Gs, Ws, innovations, filtered
             if slot != later:
                 F[:] = at(Fs, b, t)
                 H[:] = at(Hs, b, t)
+                C[:] = at(Cs, b, slot)
                 K[:] = at(Gs, b, slot).T
+                W[:] = at(Ws, b, slot)
             unstack(pulls, b, t, pull)
-            unstack(means, b, t, stacked(filtered, b, t, pull) + pull @ at(Cs, b, slot))
-            residual = stacked(innovations, b, t, pull) @ at(Ws, b, slot) - pull @ K
+            unstack(means, b, t, stacked(filtered, b, t, pull) + pull @ C)
+            residual = stacked(innovations, b, t, pull) @ W - pull @ K
             pull[:] = (pull + residual @ H) @ F
     unstack(carried, 0, 0, pull)
 

@@ -4,7 +4,7 @@ All arithmetic is float64. The backward runs the forward passes again instead of
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,31 +12,15 @@ import torch
 from torch import Tensor
 
 from imunet.ops.cpu.kalman import backward, forward
-from imunet.ops.cpu.kalman.tables import record, records
+from imunet.ops.cpu.kalman.passes import TEAM_SIZE, Gains, Inputs, Slab, scratch
+from imunet.ops.cpu.kalman.tables import records
 from imunet.ops.cpu.runtime import as_array, run_jobs, run_split
-from imunet.ops.reference.kalman.limits import MOST_CANCELLED
 
 SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
 SEGMENT_STEPS = 4096  # the filter takes a longer sequence in pieces
 LONGEST_SMOOTHED, SMOOTHED_STEPS = 2**18, 2**15  # so does the smoother, if its gains change at every step
 THREADED_STEPS = 4096  # fewer are done before a second thread wakes
-UNSEEN = {4: 1e-8, 8: 0.0}  # by item size: a relative change, over all the steps, that no result would show
 SHARES = 8  # of a long segment's covariances, for threads to copy out
-TEAM_SIZE = 4  # sequences that share their gains, and so go through each product together
-ALONE, TEAM = (records(np.empty((1, 1, rows, 1))) for rows in (1, TEAM_SIZE))
-
-
-class _Inputs(NamedTuple):
-    """The op's differentiable inputs, or their gradients, as tables of matrices."""
-
-    y: np.ndarray
-    F: np.ndarray
-    H: np.ndarray
-    Q: np.ndarray
-    R: np.ndarray
-    control: np.ndarray
-    m0: np.ndarray
-    P0: np.ndarray
 
 
 def _table(tensor: Tensor) -> np.ndarray:
@@ -47,111 +31,36 @@ def _rows(table: np.ndarray, rows: slice) -> np.ndarray:
     return table if len(table) == 1 else table[rows]
 
 
-@cache
-def _in_float64(kind: np.dtype) -> np.dtype:
-    return record(np.float64, kind[0].shape)
-
-
-def _scratch(like: np.ndarray, shape: tuple[int, ...] = (1, 1), make: Callable[..., Any] = np.empty) -> np.ndarray:
-    """A float64 table of matrices the size of those in `like`. One of a single matrix takes unwanted results."""
-    return make(shape, _in_float64(like.dtype))
-
-
-class _Gains(NamedTuple):
-    slots: np.ndarray
-    C: np.ndarray
-    G: np.ndarray
-    W: np.ndarray
-    normalizers: np.ndarray
-
-    @classmethod
-    def empty(cls, x: _Inputs, sequences: int, steps: int) -> "_Gains":
-        """The matrices are one allocation, which is sooner large enough for numpy to ask for huge pages."""
-        size, count = (sequences, steps), sequences * steps
-        C, G, W = _in_float64(x.F.dtype), _in_float64(x.H.dtype), _in_float64(x.R.dtype)
-        memory = np.empty(count * (C.itemsize + G.itemsize + W.itemsize), np.uint8)
-        return cls(
-            np.empty(size, np.int32),
-            np.ndarray(size, C, memory),
-            np.ndarray(size, G, memory, count * C.itemsize),
-            np.ndarray(size, W, memory, count * (C.itemsize + G.itemsize)),
-            np.empty(size),
-        )
-
-
-class _Slab:
-    """Sequences, or a segment of one, that go through the passes together."""
-
-    def __init__(self, inputs: _Inputs, lengths: np.ndarray, gains: _Gains, resumes: bool = False) -> None:
-        self.inputs, self.lengths, self.gains, self.resumes = inputs, lengths, gains, resumes
-        self.team = TEAM if len(gains.slots) < len(lengths) else ALONE
-        self.model = (inputs.F, inputs.H, lengths, *gains[:4])
-        self.used_slots = 0
-        self.spoilt = 0  # first steps, up to the last that lost its digits
-
-    def per_step(self, like: np.ndarray) -> np.ndarray:
-        return _scratch(like, self.inputs.y.shape)
-
-    def find_gains(self, for_gradient: bool = False, tolerance: float = forward.SETTLED) -> None:
-        x, options = self.inputs, (self.resumes, for_gradient, tolerance)
-        self.used_slots, self.spoilt = forward.filter_covariances(*x[:5], x.P0, self.lengths, *self.gains, *options)
-
-    def filter_means(self, innovations: np.ndarray, means: np.ndarray, totals: np.ndarray, last: Any = None) -> None:
-        x, (slots, _, *gains) = self.inputs, self.gains
-        model = x.y, x.F, x.H, x.control, x.m0, self.lengths, slots, *gains
-        last = _scratch(x.m0) if last is None else last
-        forward.filter_means(self.team, *model, self.resumes, innovations, means, last, totals)
-
-    def smooth_means(self, means: np.ndarray, totals: np.ndarray, carried: np.ndarray | None = None) -> None:
-        x = self.inputs
-        carried = _scratch(x.m0, make=np.zeros) if carried is None else carried
-        innovations, filtered = self.per_step(x.y), self.per_step(x.m0)
-        self.filter_means(innovations, filtered, totals)
-        forward.smooth_means(self.team, *self.model, innovations, filtered, _scratch(x.m0), means, carried)
-
-    def spread_covariances(self, covariances: np.ndarray) -> None:
-        forward.spread_covariances(self.lengths, *self.gains[:2], covariances)
-
-    def smooth_covariances(
-        self, covariances: np.ndarray, curvatures: np.ndarray | None = None, carried: np.ndarray | None = None
-    ) -> None:
-        carried = _scratch(self.inputs.F, make=np.zeros) if carried is None else carried
-        curvatures = _scratch(self.inputs.F) if curvatures is None else curvatures
-        limit = MOST_CANCELLED[self.inputs.y.dtype[0].base.itemsize]
-        if forward.smooth_covariances(*self.model, curvatures, covariances, limit, carried):
-            self.spoilt = self.inputs.y.shape[1]
-
-
-def _slabs(first: int, last: int, x: _Inputs, lengths: np.ndarray, shared: bool) -> Iterator[tuple[slice, _Slab]]:
+def _slabs(first: int, last: int, x: Inputs, lengths: np.ndarray, shared: bool) -> Iterator[tuple[slice, Slab]]:
     """One thread's walk through its sequences. The slabs use one memory for their gains, and if `shared` one value."""
     steps, team = x.y.shape[1], TEAM_SIZE if shared else 1
     count = min(team * max(1, SLAB_STEPS // (team * steps)), last - first)
-    gains = _Gains.empty(x, 1 if shared else count, steps)
+    gains = Gains.empty(x, 1 if shared else count, steps)
     if count == len(lengths):
-        yield slice(0, count), _Slab(x, lengths, gains)
+        yield slice(0, count), Slab(x, lengths, gains)
         return
     for start in range(first, last, count):
         rows = slice(start, min(start + count, last))
-        own_gains = _Gains._make(table[: rows.stop - start] for table in gains)
-        yield rows, _Slab(_Inputs._make(_rows(table, rows) for table in x), lengths[rows], own_gains)
+        own_gains = Gains._make(table[: rows.stop - start] for table in gains)
+        yield rows, Slab(Inputs._make(_rows(table, rows) for table in x), lengths[rows], own_gains)
 
 
-def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[_Inputs, np.ndarray]:
+def _prepare(tensors: tuple[Tensor, ...], lengths: Tensor | None) -> tuple[Inputs, np.ndarray]:
     batch, steps, _ = tensors[0].shape
     counts = np.array(steps).repeat(batch) if lengths is None else lengths.numpy().astype(np.int64).clip(0, steps)
     *model, m0, P0 = map(as_array, tensors)
-    return _Inputs._make(map(records, (*model, m0.astype(np.float64), P0.astype(np.float64)))), counts
+    return Inputs._make(map(records, (*model, m0.astype(np.float64), P0.astype(np.float64)))), counts
 
 
-def _segment(x: _Inputs, span: slice, mean: np.ndarray, covariance: np.ndarray) -> _Slab:
+def _segment(x: Inputs, span: slice, mean: np.ndarray, covariance: np.ndarray) -> Slab:
     """Some steps of one sequence, after the filter's `mean` and `covariance` at the step before, or the prior."""
-    inputs = _Inputs._make([table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + [mean, covariance])
+    inputs = Inputs._make([table if table.shape[1] == 1 else table[:, span] for table in x[:6]] + [mean, covariance])
     steps = span.stop - span.start
-    return _Slab(inputs, np.array([steps]), _Gains.empty(x, 1, steps), resumes=span.start > 0)
+    return Slab(inputs, np.array([steps]), Gains.empty(x, 1, steps), resumes=span.start > 0)
 
 
 def _filter_in_segments(
-    x: _Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
+    x: Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
 ) -> int:
     """Filter one long sequence without holding the gains of all its steps. Returns the number of spoilt steps.
 
@@ -165,7 +74,7 @@ def _filter_in_segments(
         slab = _segment(x, span, mean, covariance)
         run_jobs([slab.find_gains, *jobs], threaded)
         slots, C = slab.gains[:2]
-        jobs = [partial(slab.filter_means, _scratch(x.y), means[:, span], total, last=mean)]
+        jobs = [partial(slab.filter_means, scratch(x.y), means[:, span], total, last=mean)]
         share = max(SEGMENT_STEPS, -(-steps // SHARES))
         for first in range(0, steps, share):
             some, out = slots[:, first : first + share], covariances[:, start + first : start + first + share]
@@ -178,17 +87,17 @@ def _filter_in_segments(
 
 
 def _smooth_in_segments(
-    x: _Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
+    x: Inputs, means: np.ndarray, covariances: np.ndarray, total: np.ndarray, threaded: bool
 ) -> int:
     """As `_filter_in_segments`. Only the state before each segment is kept, so its gains are found twice."""
     steps, starts, spoilt = means.shape[1], [(x.m0, x.P0)], 0
     spans = [slice(start, min(start + SMOOTHED_STEPS, steps)) for start in range(0, steps, SMOOTHED_STEPS)]
     for span in spans[:-1]:
-        slab, last = _segment(x, span, *starts[-1]), _scratch(x.m0)
+        slab, last = _segment(x, span, *starts[-1]), scratch(x.m0)
         slab.find_gains()
-        slab.filter_means(_scratch(x.y), means[:, span], np.zeros(1), last)
+        slab.filter_means(scratch(x.y), means[:, span], np.zeros(1), last)
         starts.append((last, slab.gains.C[:, -1:].copy()))
-    pull, curvature = _scratch(x.m0, make=np.zeros), _scratch(x.F, make=np.zeros)
+    pull, curvature = scratch(x.m0, make=np.zeros), scratch(x.F, make=np.zeros)
     for span in reversed(spans):
         slab = _segment(x, span, *starts.pop())
         slab.find_gains()
@@ -211,8 +120,8 @@ def estimate(*args: Any) -> tuple[tuple[Tensor, ...], int]:
     def in_slabs(first: int, last: int) -> None:
         for rows, slab in _slabs(first, last, inputs, lengths, shared):
             if not shared or rows.start == first:
-                slab.find_gains(tolerance=max(forward.SETTLED, UNSEEN[dtype.itemsize] / steps))
-            find_means = slab.smooth_means if smooth else partial(slab.filter_means, _scratch(inputs.y))
+                slab.find_gains(results=dtype)
+            find_means = slab.smooth_means if smooth else partial(slab.filter_means, scratch(inputs.y))
             jobs = [partial(find_means, means[rows], totals[rows])]
             if not shared or rows.start == 0:
                 jobs.insert(
@@ -226,7 +135,7 @@ def estimate(*args: Any) -> tuple[tuple[Tensor, ...], int]:
             rows = slice(b, b + 1)
             outputs = means[rows, : lengths[b]], covariances[rows, : lengths[b]], totals[rows]
             run = _smooth_in_segments if smooth else _filter_in_segments
-            spoilt.append(run(_Inputs._make(_rows(t, rows) for t in inputs), *outputs, batch == 1))
+            spoilt.append(run(Inputs._make(_rows(t, rows) for t in inputs), *outputs, batch == 1))
 
     is_long = inputs.F.shape[1] > LONGEST_SMOOTHED if smooth else steps > SEGMENT_STEPS
     run_split(in_segments if is_long and not shared else in_slabs, batch, threaded=threaded)
@@ -242,28 +151,29 @@ class _GainGradients(NamedTuple):
 
 
 def _back_through_means(
-    slab: _Slab, smooth: bool, dmeans: np.ndarray, weights: np.ndarray, gains: _GainGradients, d: _Inputs
+    slab: Slab, smooth: bool, dmeans: np.ndarray, weights: np.ndarray, gains: _GainGradients, d: Inputs
 ) -> None:
     x = slab.inputs
     innovations, filtered = slab.per_step(x.y), slab.per_step(x.m0)
     slab.filter_means(innovations, filtered, np.zeros(len(x.y)))
-    dinnovations = slab.per_step(x.y) if smooth else _scratch(x.y, make=np.zeros)
+    dinnovations = slab.per_step(x.y) if smooth else scratch(x.y, make=np.zeros)
     if smooth:
         pulls, unwanted = slab.per_step(x.m0), np.empty((len(x.y), 1), x.control.dtype)
         forward.smooth_means(
-            slab.team, *slab.model, innovations, filtered, pulls, unwanted, _scratch(x.m0, make=np.zeros)
+            slab.team, *slab.model, innovations, filtered, pulls, unwanted, scratch(x.m0, make=np.zeros)
         )
         backward.smooth_means(*slab.model, innovations, pulls, dmeans, dinnovations, *gains[:3], d.F, d.H)
     sources = (innovations, filtered, dmeans, weights, dinnovations)
-    backward.filter_means(*slab.model[:4], *slab.model[5:], *sources, *gains[1:], d.y, d.F, d.H, d.control, d.m0)
+    targets = *gains[1:], d.y, d.F, d.H, d.control, d.m0
+    backward.filter_means(slab.team, *slab.model[:4], *slab.model[5:], *sources, *targets)
 
 
 def _back_through_covariances(
-    slab: _Slab, smooth: bool, dcovariances: np.ndarray, gains: _GainGradients, d: _Inputs
+    slab: Slab, smooth: bool, dcovariances: np.ndarray, gains: _GainGradients, d: Inputs
 ) -> None:
     if not smooth:
         return backward.spread_covariances(slab.lengths, slab.gains.slots, dcovariances, gains.C)
-    curvatures = _scratch(slab.inputs.F, slab.gains.slots.shape)
+    curvatures = scratch(slab.inputs.F, slab.gains.slots.shape)
     slab.smooth_covariances(np.empty((1, 1), dcovariances.dtype), curvatures)
     backward.smooth_covariances(*slab.model, curvatures, dcovariances, *gains[:3], d.F, d.H)
 
@@ -283,14 +193,14 @@ def gradients(*args: Any) -> tuple[list[Tensor], int]:
     spoilt = [0]
 
     def run(first: int, last: int) -> None:
-        sums = totals[first] = {i: _scratch(inputs[i], inputs[i].shape, np.zeros) for i in broadcast}
+        sums = totals[first] = {i: scratch(inputs[i], inputs[i].shape, np.zeros) for i in broadcast}
         for rows, slab in _slabs(first, last, inputs, lengths, shared):
             x = slab.inputs
-            d = _Inputs(*(sums[i] if i in sums else _scratch(t, t.shape, np.zeros) for i, t in enumerate(x)))
+            d = Inputs(*(sums[i] if i in sums else scratch(t, t.shape, np.zeros) for i, t in enumerate(x)))
             if not shared or rows.start == first:
                 slab.find_gains(for_gradient=True)
                 size = (len(slab.gains.slots), slab.used_slots)
-                gains = _GainGradients._make([*(_scratch(t, size, np.zeros) for t in (x.F, x.H, x.R)), np.zeros(size)])
+                gains = _GainGradients._make([*(scratch(t, size, np.zeros) for t in (x.F, x.H, x.R)), np.zeros(size)])
             _back_through_means(slab, smooth_means, _rows(dmeans, rows), weights[rows], gains, d)
             if dcovariances is not None and (not shared or rows.start == 0):
                 _back_through_covariances(slab, smooth, _rows(dcovariances, rows), gains, d)
