@@ -15,8 +15,6 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import filetype
-
 from imunet.errors import InputError
 from imunet.io import limits
 from imunet.io.decoding import encoding_of
@@ -49,6 +47,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX"))
 
 
+def _kind_of(start: bytes) -> str | None:
+    import filetype  # only reading a log needs it, so a bare GPU machine can train and recognise without
+
+    return filetype.guess_extension(start)
+
+
 @dataclass
 class File:
     """One file of a log. Compression is undone as it is read."""
@@ -78,7 +82,7 @@ class File:
     @cached_property
     def kind(self) -> str | None:
         """The usual extension of the content, such as `zip` or `png`, if it is a common binary format."""
-        return filetype.guess_extension(self.head) if self.head else None
+        return _kind_of(self.head) if self.head else None
 
     @cached_property
     def text_head(self) -> bytes:
@@ -96,7 +100,7 @@ class File:
         with ExitStack() as stack:
             stream = stack.enter_context(self.open())
             start = stream.peek(8)[:8]
-            if start and (decompress := _DECOMPRESSORS.get(filetype.guess_extension(start))):
+            if start and (decompress := _DECOMPRESSORS.get(_kind_of(start))):
                 stream = stack.enter_context(decompress(stream))
             parts: list[bytes] = []
             total = given = 0
