@@ -1,14 +1,18 @@
 """Writes a torch module as one ONNX file that old and reduced runtimes can load."""
 
+import gc
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import onnx
 import torch
 from onnxscript import opset18
 from torch import Tensor, nn
+
+from imunet.export.tidying import simplify
 
 OPSET, IR_VERSION = 18, 9
 
@@ -18,16 +22,32 @@ def _divide_whole(dividend: Any, divisor: Any) -> Any:
     return opset18.Div(dividend, divisor)
 
 
+@contextmanager
+def _tracing() -> Iterator[None]:
+    """Without the exporter's chatter, and without collecting garbage, since nearly all that tracing makes lives on."""
+    logs = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript")]
+    with ExitStack() as afterwards, warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        for log in logs:
+            afterwards.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+        if gc.isenabled():
+            afterwards.callback(gc.enable)
+            gc.disable()
+        yield
+
+
 def to_onnx(
     module: nn.Module,
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
     dynamic: Mapping[str, Mapping[int, str]],
     prefix: str = "v",
+    for_short_calls: bool = False,
 ) -> onnx.ModelProto:
     """Trace `module(*inputs.values())`. `dynamic` names the axes of each input whose size may change.
 
-    Inner values get short names that begin with `prefix`.
+    Inner values get short names that begin with `prefix`. A graph `for_short_calls` is rewritten with fewer nodes.
     """
     # A named size would have to be proved against every guard, and some versions of torch fail at trivial ones.
     shapes = [dict.fromkeys(dynamic.get(name, {}), torch.export.Dim.DYNAMIC) for name in inputs]
@@ -35,24 +55,19 @@ def to_onnx(
     sizes = torch.export.ShapesCollection()
     for tensor, shape in zip(arguments, shapes, strict=True):
         sizes[tensor] = shape
-    exporter_log = logging.getLogger("torch.onnx")
-    level = exporter_log.level
-    exporter_log.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")  # the exporter's own deprecations
-            traced = torch.export.export(module.eval(), arguments, dynamic_shapes=sizes)
-            program: Any = torch.onnx.export(
-                traced,
-                input_names=list(inputs),
-                output_names=list(outputs),
-                opset_version=OPSET,
-                verbose=False,
-                custom_translation_table={torch.ops.aten.floor_divide.default: _divide_whole},
-            )
-    finally:
-        exporter_log.setLevel(level)
+    with _tracing():
+        traced = torch.export.export(module.eval(), arguments, dynamic_shapes=sizes)
+        program: Any = torch.onnx.export(
+            traced,
+            input_names=list(inputs),
+            output_names=list(outputs),
+            opset_version=OPSET,
+            verbose=False,
+            custom_translation_table={torch.ops.aten.floor_divide.default: _divide_whole},
+        )
     program.model.graph.sort()  # older optimisers leave their new nodes out of order
+    if for_short_calls:
+        simplify(program.model)
     model: onnx.ModelProto = program.model_proto
     _name_sizes(model.graph, dynamic)
     _tidy(model.graph, {value.name: value.name for value in (*model.graph.input, *model.graph.output)}, prefix)

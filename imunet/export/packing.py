@@ -80,5 +80,5 @@ def trace_with_state(
     packing = Packing(memory)
     state = {f"old_{name}": torch.zeros(sum(packing.sizes))}
     module = _WithState(part, list(inputs), packing)
-    model = to_onnx(module, {**inputs, **state}, [*example, f"new_{name}"], dynamic, prefix=name[0])
+    model = to_onnx(module, {**inputs, **state}, [*example, f"new_{name}"], dynamic, name[0], for_short_calls=True)
     return Traced(model, example, sum(packing.sizes))

@@ -53,8 +53,9 @@ class StepChecks(nn.Module):
         swing = 2 * swing / swing.abs().sum()  # a signal that steps by 1 swings by 1
         (slope,) = torch.gradient(-swing, spacing=STEP_SECONDS)
         area = -swing.cumsum(0) * STEP_SECONDS
-        # For acceleration, speed × rate, tilt rate, speed, and the steps that spoil a window.
-        kernels = [swing] * 6 + [area * GRAVITY] * 3 + [slope - slope.mean(), torch.ones_like(swing)]
+        lean = GRAVITY * (area - area.mean())  # or a gyroscope's bias would pass for leaning
+        # For acceleration, speed × rate, tilt rate, speed, and the sound steps.
+        kernels = [swing] * 6 + [lean] * 3 + [slope - slope.mean(), torch.ones_like(swing)]
         self.register_buffer("kernels", torch.stack(kernels)[:, None], persistent=False)
 
     def forward(self, frames: Tensor, memory: Memory) -> Tensor:
