@@ -45,8 +45,9 @@ def test_a_stream_names_the_input(inputs, unit):
 @pytest.mark.parametrize("unit", ["g", "deg/s", "km/h"])
 def test_a_stream_in_torch_names_it_too(model, inputs, unit):
     name, wrong = mistaken(inputs, unit)
-    with pytest.raises(imunet.InputError, match=f"^{name}"):
+    with pytest.raises(imunet.InputError) as raised:
         imunet.Stream(model).push(**wrong)
+    assert str(raised.value) == COMPLAINTS[name]
 
 
 @pytest.mark.parametrize("unit", [None, "g", "deg/s", "km/h", "ms"])

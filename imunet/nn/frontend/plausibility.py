@@ -61,7 +61,8 @@ class StepChecks(nn.Module):
     def forward(self, frames: Tensor, memory: Memory) -> Tensor:
         """(2,): 1 if `gyro`, and if `speed`, is implausible, by one stream's `frames` (steps >= 1, 10, channels)."""
         step = Channels.of(frames.mean(1).T[None], 1)
-        up = step.accel / _length(step.accel).clamp(min=1)
+        weight = _length(step.accel)
+        up = step.accel / weight.clamp(min=1)
         tilting = step.gyro - up * (step.gyro * up).sum(1, keepdim=True)
         rate, change = _length(step.gyro), _length(step.accel - memory.delay("accel", step.accel, 1, -1))
         # A tilt of 1 rad/s moves gravity by 2 m/s² a step.
@@ -81,7 +82,9 @@ class StepChecks(nn.Module):
         low, high = ratio.new_tensor([RIGHT_RATIOS, WRONG_RATIOS])[..., None].unbind(1)
         fits, too_fast = ((ratio > low) & (ratio < high)).to(rate.dtype).split(1, 1)
         speed_votes = torch.where(step.speed > FASTEST_SPEED, 1, too_fast - 0.75 * fits)
-        return _verdicts(torch.cat([gyro_votes / GYRO_VOTES, speed_votes / SPEED_VOTES], 1)[0], memory)
+        # Neither can be judged by an accelerometer that is itself wrong.
+        votes = torch.cat([gyro_votes / GYRO_VOTES, speed_votes / SPEED_VOTES], 1).where(weight > LIGHTEST, 0)
+        return _verdicts(votes[0], memory)
 
 
 def _length(vectors: Tensor) -> Tensor:
