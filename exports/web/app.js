@@ -1,138 +1,165 @@
-// The page: feeds the sensors or a log through host.js, and shows what comes back.
-import { openStream, readMetadata } from "../host.js";
-import * as ort from "../node_modules/onnxruntime-web/dist/ort.wasm.bundle.min.mjs";
-import { readLog } from "./log.js";
-import { clockText, Plot, spoken } from "./plot.js";
-import { keepScreenOn, requestMotion, watchSensors } from "./sensors.js";
+// What each button does.
+import { Drive } from "./drive/drive.js";
+import { record } from "./live/record.js";
+import { requestMotion } from "./live/sensors.js";
+import { exampleDrive, logDrive, replay } from "./logs/replay.js";
+import { eventsFile, logFile } from "./logs/write.js";
+import { Models } from "./model/models.js";
+import { keepForOffline } from "./storage/app-files.js";
+import { Library } from "./storage/library.js";
+import { whenReleased, whileRecording } from "./storage/locks.js";
+import { page, saveFile, setText } from "./view/dom.js";
+import { confirmDeleting, showDrives } from "./view/drives.js";
+import { Screen, warn } from "./view/screen.js";
+import { rememberSettings } from "./view/settings.js";
+import { stemOf } from "./view/words.js";
 
-const TICK_MS = 50;
-const SILENT_TICKS = 60;
-const MAX_CHUNK_ROWS = 3000;
+const CONTINUE_SECONDS = 3600; // for which an interrupted drive can be taken up again
 
-const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((element) => [element.id, element]));
-const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-const warn = (text) => (page.problem.textContent = text);
-let session, meta, plot;
+const models = new Models();
+const screen = new Screen();
+const library = new Library(() => listDrives());
 
-async function download(path) {
-  const response = await fetch(path);
-  if (!response.ok) throw new Error(`Cannot load ${path}: ${response.statusText}. scripts/build-exports makes it.`);
-  return response;
+/** Makes a handler whose failure is shown on the page. */
+const told =
+  (action) =>
+  (...inputs) =>
+    action(...inputs).catch((error) => warn(error.message));
+
+function storageWarning(error) {
+  if (!error) return "";
+  const cause = error.name === "QuotaExceededError" ? "Storage is full" : `Storage has failed (${error.message})`;
+  return `${cause}, so a drive is in this page only. Export its log, or delete older drives, before you close it.`;
 }
 
-// Each source yields chunks of rows until it runs out or `signal` aborts.
+const listDrives = told(async () => {
+  setText(page.storage, storageWarning(library.failure));
+  const drives = await library.list();
+  showDrives(drives, driveActions, screen.isRunning);
+  for (const { id, isRecording } of drives) if (isRecording) whenReleased(id).then(listDrives);
+  const [latest] = drives;
+  const isFresh = latest && Date.now() / 1000 - latest.began - latest.seconds < CONTINUE_SECONDS;
+  page.resume.hidden = !isFresh || latest.ended || latest.isRecording;
+  page.resume.onclick = () => startLive(latest.id);
+});
 
-async function* fromSensors(signal) {
-  await requestMotion();
-  const take = watchSensors({ gps: page.gps.checked, signal, warn });
-  keepScreenOn(signal);
-  for (let ticks = 0, samples = 0; !signal.aborted; ticks++) {
-    await pause(TICK_MS);
-    const rows = take();
-    samples += rows.length;
-    if (rows.length) yield rows;
-    if (!samples && ticks > SILENT_TICKS) {
-      throw new Error("No motion data came. The device needs a gyroscope, and the site needs access to its sensors.");
-    }
-  }
-}
-
-async function* fromRows(rows, signal) {
-  for (let start = 0, end = 0, shown = rows[0][0]; end < rows.length && !signal.aborted; start = end) {
-    const pace = Number(page.pace.value);
-    shown += (pace * TICK_MS) / 1000;
-    if (rows[start][0] > shown + 1) shown = rows[start][0]; // nobody waits out a gap
-    while (end < rows.length && end - start < MAX_CHUNK_ROWS && rows[end][0] <= shown) end++;
-    shown = Math.min(shown, rows[end]?.[0]);
-    if (end > start) yield rows.slice(start, end);
-    await pause(Number.isFinite(pace) ? TICK_MS : 0);
-  }
-}
-
-async function* fromFile(file, signal) {
-  yield* fromRows(await readLog(file), signal);
-}
-
-async function* fromExample(signal) {
-  const { time, samples } = await (await download("../vectors/plain.json")).json();
-  yield* fromRows(samples.slice(0, -1).map((sample, index) => [time[index], ...sample]), signal);
-}
-
-function eventRow(event) {
-  const row = Object.assign(document.createElement("li"), { className: "event" });
-  Object.assign(row.dataset, event);
-  const turn = Math.round(event.heading_change_deg);
-  const cells = [clockText(event.start), spoken(event.label), `${(event.end - event.start).toFixed(1)} s`];
-  for (const textContent of [...cells, `${event.peak_g.toFixed(2)} g`, `${turn > 0 ? "+" : ""}${turn}°`]) {
-    row.append(Object.assign(document.createElement("span"), { textContent }));
-  }
-  return row;
-}
-
-function show(rows, update, open) {
-  plot.add(rows, update, open);
-  page.events.prepend(...update.events.map(eventRow).reverse());
-  page.happening.textContent = open.map((event) => spoken(event.label)).join(", ");
-  const step = update.steps.at(-1);
-  if (!step || !rows.length) return;
-  const speed = rows.at(-1)[7] ?? NaN;
-  const known = step.outputs.mount_known?.[0] > 0.5;
-  page.state.textContent = spoken(step.state);
-  page.note.textContent = known ? "Forward is known." : "No accelerate or brake until forward is found.";
-  if (known && speed >= 0) page.note.append(` ${Math.round(speed * 3.6)} km/h.`);
-}
-
-function setRunning(running) {
-  for (const button of [page.live, page.open, page.example]) button.hidden = running;
-  page.stop.hidden = !running;
-  page.mount.disabled = page.gps.disabled = running;
-}
-
-async function recognise(name, source, mount = page.mount.value.split(",").map(Number)) {
-  const stopper = new AbortController();
-  const stream = openStream(ort, session, meta, { mount });
-  let begun = false;
-  page.stop.onclick = () => stopper.abort();
-  setRunning(true);
-  warn("");
+/** Gives a drive that is not running its final findings, and keeps them. */
+async function refine(drive) {
   try {
-    for await (const rows of source(stopper.signal)) {
-      if (!begun) {
-        begun = true; // a source that fails leaves the last drive on the page
-        plot.clear();
-        page.events.replaceChildren();
-      }
-      show(rows, await stream.push(rows), stream.openEvents());
-      page.status.textContent = `${name} · ${clockText(plot.now)}`;
-    }
-    show([], await stream.finish(), []);
-    if (begun) page.status.append(" · ended");
-  } catch (error) {
-    warn(error.message);
+    await models.refine(drive);
+  } finally {
+    if (drive.about.id && drive.findings) await library.saveFindings(drive);
+    await listDrives();
+  }
+}
+
+async function review(drive) {
+  const isRefining = !drive.findings?.refined;
+  screen.showEnded(drive, isRefining);
+  if (!isRefining) return;
+  const failure = await refine(drive).catch((error) => error);
+  if (screen.drive !== drive) return;
+  screen.showEnded(drive, false);
+  if (failure) warn(`${page.problem.textContent} ${failure.message}`.trim());
+}
+
+/** Runs one drive at a time. `play` takes the stopper, and a function that gives each tick to the screen. */
+const run = told(async (play) => {
+  const stopper = new AbortController();
+  const before = { drive: screen.drive, status: page.status.textContent };
+  page.stop.onclick = () => stopper.abort();
+  screen.isRunning = true;
+  warn("");
+  listDrives();
+  let drive;
+  try {
+    drive = await play(stopper);
   } finally {
     stopper.abort();
-    setRunning(false);
+    screen.isRunning = false;
+    if (!drive && screen.drive === before.drive) page.status.textContent = before.status;
+    else if (!drive) screen.clear(); // a replay that failed on the way has no result to show
+    listDrives();
   }
+  if (drive) await review(drive);
+});
+
+/** Records a new drive, or goes on with the one that has `storedId`. */
+function startLive(storedId) {
+  return run(async (stopper) => {
+    if (page.sound.checked) screen.alerts.allowSound();
+    await requestMotion();
+    navigator.storage?.persist?.(); // or the browser may clear the drives when it wants room
+    const id = storedId ?? crypto.randomUUID();
+    return whileRecording(id, async () => {
+      const about = { id, forward: page.mount.value, gps: page.gps.checked, notices: [] };
+      const drive = storedId ? await library.open(id) : new Drive(about);
+      const onTick = (tick) => {
+        if (screen.drive !== drive) listDrives();
+        screen.showRunning(drive, tick);
+      };
+      await record(drive, { models, library, stopper, warn, onTick });
+      return drive.samples.length ? drive : null;
+    });
+  });
 }
 
-page.live.onclick = () => recognise("Live", fromSensors);
-page.example.onclick = () => recognise("Simulated drive", fromExample, [0, 0, 0, 0]);
-page.open.onclick = () => page.file.click();
-page.file.onchange = async () => {
-  const [file] = page.file.files;
-  if (file) await recognise(file.name, (signal) => fromFile(file, signal));
-  page.file.value = ""; // or choosing the same file again would be no change
+function startReplay(load) {
+  return run(async ({ signal }) => {
+    page.status.textContent = "Reading…";
+    const drive = await Promise.race([load(), new Promise((resolve) => (signal.onabort = () => resolve(null)))]);
+    if (!drive) return null;
+    const paceOf = () => Number(page.pace.value);
+    await replay(drive, { models, signal, paceOf, onTick: (tick) => screen.showRunning(drive, tick) });
+    return drive;
+  });
+}
+
+const exportLog = (drive) => saveFile(`${stemOf(drive.summarise())}.csv`, logFile(drive));
+const exportEvents = (drive) => saveFile(`${stemOf(drive.summarise())}.events.csv`, eventsFile(drive));
+
+const driveActions = {
+  open: told(async ({ id }) => {
+    const drive = await library.open(id);
+    if (screen.isRunning) return;
+    warn("");
+    scrollTo(0, 0);
+    await review(drive);
+  }),
+  exportLog: told(async ({ id }) => exportLog(await library.open(id))),
+  exportEvents: told(async ({ id }) => {
+    const drive = await library.open(id);
+    if (!drive.findings?.refined) await told(refine)(drive);
+    if (drive.findings) exportEvents(drive);
+  }),
+  remove: told(async (about) => {
+    if (!(await confirmDeleting(about))) return;
+    await library.delete(about.id);
+    if (screen.drive?.about.id === about.id) screen.clear();
+    await listDrives();
+  }),
 };
 
-try {
-  ort.env.wasm.numThreads = 1;
-  const model = new Uint8Array(await (await download("../imunet.onnx")).arrayBuffer());
-  meta = readMetadata(model);
-  session = await ort.InferenceSession.create(model);
-  plot = new Plot(page.plot, meta);
-  page.controls.disabled = false;
-  page.status.textContent = "Ready";
-} catch (error) {
-  page.status.textContent = "No model";
-  warn(error.message);
-}
+page.live.onclick = () => startLive();
+page.example.onclick = () => startReplay(exampleDrive);
+page.open.onclick = () => page.file.click();
+page.file.onchange = () => {
+  const [file] = page.file.files;
+  page.file.value = ""; // or choosing the same file again would be no change
+  if (file && !screen.isRunning) startReplay(() => logDrive(file, page["log-mount"].value, models));
+};
+page["export-log"].onclick = told(async () => exportLog(screen.drive));
+page["export-events"].onclick = told(async () => exportEvents(screen.drive));
+// Another tab may have changed the drives.
+document.addEventListener("visibilitychange", () => document.hidden || listDrives());
+addEventListener("beforeunload", (event) => library.failure && event.preventDefault());
+
+rememberSettings();
+listDrives(); // they can be read and exported even if no model loads
+
+/** Resolves once a drive can be started. */
+export const ready = models.loaded.then((workerFiles) => {
+  page.controls.disabled = page.replay.disabled = false;
+  if (!screen.drive) page.status.textContent = "Ready";
+  keepForOffline(workerFiles);
+});
