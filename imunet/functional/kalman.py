@@ -12,7 +12,7 @@ from torch import Tensor
 
 from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths
 from imunet.ops.kalman import kalman
-from imunet.ops.library import on_first_call, plainly_on_cpu, transformed
+from imunet.ops.library import exporting, on_first_call, plainly_on_cpu, transformed
 from imunet.ops.reference.kalman.export import exportable_estimate
 
 _MODEL = ("transition", "observation", "process_noise", "measurement_noise", "initial_mean", "initial_covariance")
@@ -146,7 +146,7 @@ def _estimate(
         control = _with_axes("control", as_tensor("control", control, y), (batch, steps), states)
     if lengths is not None:
         lengths = checked_lengths(lengths, y)
-    if torch.compiler.is_exporting():
+    if exporting():
         return KalmanResult(*exportable_estimate(y, F, H, Q, R, control, m0, P0, lengths, missing, smooth))
 
     control = m0.new_zeros(1, 1, states) if control is None else control

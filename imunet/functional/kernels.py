@@ -10,7 +10,7 @@ from torch import Tensor
 from imunet.errors import InputError
 from imunet.functional.inputs import Array, as_tensor
 from imunet.functional.precision import exact_product, products_round, without_autocast
-from imunet.ops.library import plainly_on_cpu
+from imunet.ops.library import exporting, plainly_on_cpu
 from imunet.ops.rbf import rbf_sum
 from imunet.ops.reference import rbf as reference
 
@@ -73,7 +73,7 @@ def _unit_matrix(x: Tensor, vectors: Tensor, kernel: Kernel) -> Tensor:
 def _unit_sum(x: Tensor, vectors: Tensor, weights: Tensor, kernel: Kernel, small: bool) -> Tensor:
     if kernel.name == "linear":
         return exact_product(x, vectors.T, weights)
-    if torch.compiler.is_exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
+    if exporting() or (kernel.name != "rbf" and torch.compiler.is_compiling()):
         return _unit_matrix(x, vectors, kernel) @ weights
     rows = x.reshape(-1, x.shape[-1])
     if kernel.name == "rbf":

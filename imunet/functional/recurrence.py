@@ -5,6 +5,7 @@ from torch import Tensor
 
 from imunet.functional.inputs import Array, as_tensor
 from imunet.ops import recurrence as ops
+from imunet.ops.library import exporting
 from imunet.ops.reference import recurrence as reference
 
 
@@ -30,6 +31,6 @@ def running_sum(values: Array, keep: Array, initial: Array | None = None, revers
         raise ValueError(f"initial must have shape {(batch, channels)}, but has shape {tuple(initial.shape)}")
     dtype = torch.float64 if torch.float64 in (values.dtype, keep.dtype, initial.dtype) else torch.float32
     values, keep, initial = (x if x.dtype == dtype else x.to(dtype) for x in (values, keep, initial))
-    if torch.compiler.is_exporting():
+    if exporting():
         return reference.running_sum(values, keep, initial, reverse)
     return ops.running_sum(values, keep, initial, reverse) if batch * steps * channels else values.clone()

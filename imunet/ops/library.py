@@ -26,6 +26,11 @@ def _in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def exporting() -> bool:
+    """`torch.compiler.is_exporting`, which in torch 2.11 is also true under `torch.compile`."""
+    return torch.compiler._is_exporting_flag
+
+
 def transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode differentiation is under way."""
     return torch._C._are_functorch_transforms_active() or _in_forward_mode()

@@ -8,6 +8,7 @@ from torch import Tensor
 from imunet.functional.hmm.inference import checked_model
 from imunet.functional.inputs import Array, as_tensor
 from imunet.ops import hmm as ops
+from imunet.ops.library import exporting
 from imunet.ops.reference import hmm as plain
 
 _RULED_OUT = -1e30  # stands for -inf in the carried state, which hosts may store as JSON
@@ -60,7 +61,7 @@ def fixed_lag_viterbi(
     # The state holds the next step's scores, then the last steps' origins. Those count from 1; 0 is before the start.
     log_transition = transition.log()
     start = torch.where(state[:, -1] > 0, state[:, 0], initial.log())
-    scan = plain.hmm_best_scores if torch.compiler.is_exporting() else ops.hmm_best_scores
+    scan = plain.hmm_best_scores if exporting() else ops.hmm_best_scores
     scores, origins = scan(log_likelihoods, log_transition, start)
     origins = torch.cat([state[:, 1:].long(), origins + 1], 1)
     from_start = torch.nn.functional.pad(origins[:, 1:], (1, 0))

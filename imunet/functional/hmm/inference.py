@@ -8,7 +8,7 @@ from torch import Tensor
 
 from imunet.functional.inputs import Array, Lengths, as_tensor, checked_lengths, readable
 from imunet.ops import hmm as ops
-from imunet.ops.library import Primitive, plainly_on_cpu
+from imunet.ops.library import Primitive, exporting, plainly_on_cpu
 from imunet.ops.reference import hmm as plain
 
 
@@ -108,7 +108,7 @@ def hmm_filter(log_likelihoods: Array, transition: Array, initial: Array, length
     From a step that no state can explain, the probabilities are 0 and the log-likelihood is -inf.
     """
     model = checked_model(log_likelihoods, transition, initial)
-    if not torch.compiler.is_exporting():
+    if not exporting():
         return HMMPosterior(*_scan(ops.hmm_filter, model, lengths))
     joint = plain.joint_scores(*model)
     probs, per_step = joint.softmax(2), joint.logsumexp(2)
@@ -124,7 +124,7 @@ def hmm_smooth(log_likelihoods: Array, transition: Array, initial: Array, length
     The arguments are those of `hmm_filter`. An impossible sequence has probabilities of 0 throughout.
     """
     model = checked_model(log_likelihoods, transition, initial)
-    if not torch.compiler.is_exporting():
+    if not exporting():
         return HMMPosterior(*_scan(ops.hmm_smooth, model, lengths))
     return HMMPosterior(*plain.both_ways(*model, None if lengths is None else checked_lengths(lengths, model[0])))
 
@@ -135,7 +135,7 @@ def viterbi(log_likelihoods: Array, transition: Array, initial: Array, lengths: 
     The arguments are those of `hmm_filter`. If `log_prob` is -inf, no path is possible and `path` means nothing.
     """
     model = checked_model(log_likelihoods, transition, initial)
-    if torch.compiler.is_exporting():
+    if exporting():
         log_prob, path = plain.best_path(*_arguments(model, lengths))
     else:
         log_prob, path = _scan(ops.hmm_viterbi, model, lengths)
