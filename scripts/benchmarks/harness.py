@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-SAMPLE_SECONDS = 0.25  # a callable is repeated for this long
+SAMPLE_SECONDS = 0.15  # a callable is repeated for this long
 ENOUGH_SECONDS = 0.5  # or, if it takes longer than this, timed once
 SLOW_SECONDS = 2.0  # a first run that compiles nothing and takes this long would gain little from being warm
 _PROCESS = Path("/proc/self")

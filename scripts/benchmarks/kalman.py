@@ -27,6 +27,7 @@ SWEEP_SIZES = [
 FIXED, GAPS, UNSETTLED, PER_STEP = "fixed", "10% missing", "a third unobservable", "per-step model"
 PER_STEP_SIZES = [(1, 18_000, 7, 3), (1, 180_000, 5, 2), (32, 600, 7, 3)]  # the first is the shipped model's hour
 PYTHON_STEPS = 1000
+GRADIENT_STEPS = 180_000  # dynamax takes a minute and 5 GB for each million
 ONE_BY_ONE = 8  # sequences, for the libraries that take no batch
 PARALLEL_PEER_NUMBERS = 2**28  # the parallel peers hold several N × N matrices for each step
 
@@ -221,7 +222,8 @@ def _peers(work: str, problem: Problem) -> Iterator[Peer]:
         yield Peer("dynamax on threads", partial(_jax, _dynamax, work, problem, threads), slow=True)
     if on_cpu and work != "gradient" and problem.batch <= ONE_BY_ONE:
         yield Peer("statsmodels", partial(_statsmodels, work, problem, False))
-        yield Peer("statsmodels univariate", partial(_statsmodels, work, problem, True))
+        if work == "filter" or problem.states < 9:  # from there its smoother is the slower by half, and soon by far
+            yield Peer("statsmodels univariate", partial(_statsmodels, work, problem, True))
     size = problem.batch * problem.steps * problem.states**2
     if not on_cpu and size <= PARALLEL_PEER_NUMBERS:
         yield Peer("dynamax parallel", partial(_jax, partial(_dynamax, parallel=True), work, problem), slow=True)
@@ -274,7 +276,9 @@ def cases(suite: str, device: torch.device) -> Iterator[Case]:
     if suite == "sweeps":
         for size in SWEEP_SIZES:
             problem = Problem(*size, device)
-            yield from (_case(work, problem, 2) for work in ("filter", "smoother", "gradient"))
+            yield from (_case(work, problem, 2) for work in ("filter", "smoother"))
+            if problem.steps <= GRADIENT_STEPS:
+                yield _case("gradient", problem, 2)
         return
     problems = [
         *(Problem(*size, device, PER_STEP, channels) for *size, channels in PER_STEP_SIZES),

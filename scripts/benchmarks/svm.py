@@ -15,6 +15,7 @@ from imunet.nn import KernelSVM
 PEERS = {"scikit-learn-intelex": "sklearnex.svm", "scikit-learn": "sklearn.svm"}
 PEER_SETTINGS = {"C": 10.0, "cache_size": 2000}
 ACCURACY_SLACK = 0.003
+ONE_THREAD_ROWS = 100_000  # beyond these, scikit-learn's fit takes many minutes
 TEST_ROWS = 26_100
 
 _latest_fits: dict[tuple[str, int, int, int], Any] = {}  # so that a prediction reuses the fit that was just timed
@@ -74,6 +75,7 @@ def _fit(rows: int, features: int, classes: int, vectors: int, target: float, de
         [
             Peer(name, partial(_peer_fit, library, rows, features, classes), slow=True)
             for name, library in PEERS.items()
+            if rows <= ONE_THREAD_ROWS or name != "scikit-learn"
         ],
         check,
         target,
@@ -149,4 +151,4 @@ def cases(suite: str, device: torch.device) -> Iterator[Case]:
         yield _predict(rows, 9_001, 61, 5, device)
     for classes in 2, 24:
         yield _predict(10_000, 9_001, 61, classes, device)
-    yield _fit(240_000, 80, 14, 384, 10, device)  # a target, but the peers take minutes over it
+    yield _fit(240_000, 80, 14, 384, 10, device)  # a target, but the peer takes minutes over it
