@@ -52,7 +52,7 @@ def to_onnx(
     # A named size would have to be proved against every guard, and some versions of torch fail at trivial ones.
     shapes = [dict.fromkeys(dynamic.get(name, {}), torch.export.Dim.DYNAMIC) for name in inputs]
     arguments = tuple(inputs.values())
-    sizes = torch.export.ShapesCollection()
+    sizes: Any = torch.export.ShapesCollection()
     for tensor, shape in zip(arguments, shapes, strict=True):
         sizes[tensor] = shape
     with _tracing():

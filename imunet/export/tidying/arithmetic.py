@@ -61,7 +61,7 @@ def merge_lines(edit: Editor, node: ir.Node) -> ir.Value | None:
         line, nodes = _Line(inner.x, line.scale * inner.scale, line.scale * inner.offset + line.offset), nodes + 1
     x, scale, offset = line.x, np.float32(line.scale), np.float32(line.offset)
     shape, is_scaled, is_moved = shape_of(x), np.any(scale != 1), np.any(offset)
-    product = made_by(x, "MatMul") if is_private(x) else None
+    product: Any = made_by(x, "MatMul") if is_private(x) else None
     weights = constant(product.inputs[1]) if product else None
     if (
         weights is not None

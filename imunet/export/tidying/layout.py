@@ -55,7 +55,7 @@ def viewed(value: Any) -> Any:
         keeps = before[setting(node, "axis", 0)] == 1 and index is not None and index.size == 1
     elif node.op_type in ("Slice", "Expand"):
         keeps = [size for size in before if size != 1] == [size for size in after if size != 1]
-        keeps &= node.op_type == "Expand" or len(node.inputs) < 5 or np.all(constant(node.inputs[4]) == 1)
+        keeps &= node.op_type == "Expand" or len(node.inputs) < 5 or bool(np.all(constant(node.inputs[4]) == 1))
     else:
         keeps = len(node.outputs) == 1
     return node.inputs[0] if keeps else None

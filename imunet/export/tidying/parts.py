@@ -57,7 +57,8 @@ def join_at_once(edit: Editor, node: ir.Node) -> ir.Value | None:
         return None
     if len(node.inputs) == 1:
         return node.inputs[0]
-    axis, parts = setting(node, "axis") % len(shape), []
+    axis = setting(node, "axis") % len(shape)
+    parts: list[Any] = []
     for part in node.inputs:
         inner = made_by(part, "Concat")
         parts += inner.inputs if inner and is_private(part) and setting(inner, "axis") % len(shape) == axis else [part]
