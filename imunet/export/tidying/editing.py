@@ -75,7 +75,10 @@ class Editor:
     def constant(self, array: Any) -> ir.Value:
         tensor = ir.tensor(np.array(array, order="C"))
         value = ir.Value(
-            name=next(self._names), shape=ir.Shape(np.shape(array)), type=ir.TensorType(tensor.dtype), const_value=tensor
+            name=next(self._names),
+            shape=ir.Shape(np.shape(array)),
+            type=ir.TensorType(tensor.dtype),
+            const_value=tensor,
         )
         self.graph.register_initializer(value)
         return value
