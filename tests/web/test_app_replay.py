@@ -100,6 +100,12 @@ def test_only_a_repair_gets_a_note(phone, log):
     assert np.isnan(unfit["rows"][:, 7]).all()
 
 
+def test_degrees_are_found_where_the_gyroscope_shows_little_but_its_bias(phone, log):
+    log[:, 4:7] = [0, 0, 0.05]
+    log[:, 3] += 3 * np.sin(40 * log[:, 0]) * (log[:, 0] // 1 % 3 == 0)  # bumps leave no calm stretch
+    np.testing.assert_allclose(read(phone, as_csv(scaled(log, gyro=180 / np.pi)))["rows"][:, 6], 0.05)
+
+
 REFUSALS = {
     "it is empty": lambda log: "",
     "no samples": lambda log: HEADER,

@@ -6,6 +6,7 @@ import { bySecond, driving, fit, less, middle, quantile, size } from "./seconds.
 
 const TURNING = 0.12; // rad/s
 const SHARP = 0.6; // rad/s
+const ENDLESS = 2; // rad/s
 const SPINNING = 8; // rad/s
 const FASTEST_UNCHECKED = 55; // m/s; above this, a speed that nothing bears out is more likely km/h
 const CLEAR = 0.7; // a correlation that chance does not reach
@@ -33,8 +34,12 @@ function accelUnit(samples) {
 
 /** The two units differ 57 times. Read as rad/s, a log in deg/s spins, tumbles, or corners with no force. */
 function gyroUnit(samples) {
-  const seconds = driving(bySecond(samples));
-  if (seconds.length < 3) return RADIANS;
+  const all = bySecond(samples);
+  const seconds = driving(all);
+  // Even a hand never turns fast for long, so this holds in a log with little driving.
+  const rates = all.map((second) => size(second.rates));
+  const isEndless = rates.length >= 8 && quantile(rates, 0.5) > ENDLESS;
+  if (seconds.length < 3) return isEndless ? DEGREES : RADIANS;
   const yaws = seconds.map(({ yaw }) => Math.abs(yaw));
   if (quantile(yaws, 0.98) > 150) throw new Error("its gyroscope gives raw counts, not rad/s or deg/s");
   const bias = middle(seconds.map(({ tiltRates }) => tiltRates));
@@ -57,7 +62,7 @@ function gyroUnit(samples) {
     Math.abs(yaw) > SHARP ? size(horizontal) / Math.abs(yaw) : [],
   );
   const crawls = turnSpeeds.length >= Math.max(4, 0.15 * yaws.length) && quantile(turnSpeeds, 0.5) < 1;
-  return spins || tumbles || crawls ? DEGREES : RADIANS;
+  return isEndless || spins || tumbles || crawls ? DEGREES : RADIANS;
 }
 
 /** The size in m/s of the speed's unit, and whether that is precise; or null if the drive does not show it. */
