@@ -26,7 +26,9 @@ PLAIN_TEXT = (".csv", ".tsv", ".txt")
 EXPANSION = 5  # of a compressed log, roughly
 
 Reading = Callable[[Path], tuple[str, ReadOptions | None]]  # a log to its mount and its options
-Tool, Done, Outcome = TypeVar("Tool"), TypeVar("Done"), TypeVar("Outcome")
+Tool = TypeVar("Tool")
+Done = TypeVar("Done")
+Outcome = TypeVar("Outcome")
 
 
 class _Job(NamedTuple, Generic[Done]):

@@ -1,7 +1,7 @@
 """`imunet label`: logs with speed in, label files out."""
 
 import argparse
-from collections import Counter
+from collections import defaultdict
 from contextlib import closing
 
 import pyarrow as pa
@@ -66,7 +66,7 @@ def _labeller() -> Labeller:
 def _summary(outcome: Outcome) -> str:
     made = outcome.made
     assert made is not None
-    seconds = Counter[str]()
+    seconds = defaultdict[str, float](float)
     for label in made.labels:
         seconds[label.track] += label.end - label.start
     events = sum(label.track in TRACKS and label.label != NONE for label in made.labels)

@@ -38,7 +38,8 @@ def with_reference_shown(signals: Tensor, speed: np.ndarray) -> Tensor:
     named = dict(zip(SIGNALS, signals.unbind(-1), strict=True))
     is_shown = signals.new_tensor(np.isfinite(speed)) * named["valid"] > 0.5
     reading = signals.new_tensor(np.nan_to_num(speed))
-    shown = {"speed": reading, "has_speed": 1.0, "left": reading * named["yaw"] * named["known"], "roll": 0.0}
+    pull, ones = reading * named["yaw"] * named["known"], torch.ones_like(reading)
+    shown = {"speed": reading, "has_speed": ones, "left": pull, "roll": 0 * ones}
     return torch.stack([own.where(~is_shown, shown.get(name, own)) for name, own in named.items()], -1)
 
 
