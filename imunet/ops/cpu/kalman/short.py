@@ -32,7 +32,7 @@ def estimate(tensors: tuple[Tensor, ...], smooth: bool) -> tuple[Tensor, ...] | 
     if [x.shape for x in model] != shapes:
         return None
     tables = [np.ndarray((1, 1), kind, np.ascontiguousarray(x)) for kind, x in zip(kinds, model, strict=True)]
-    inputs = Inputs(records(np.ascontiguousarray(y)), *tables[:4], control, *tables[4:])
+    inputs = Inputs._make([records(np.ascontiguousarray(y)), *tables[:4], control, *tables[4:]])
     means, covariances, total = np.empty((1, steps, N), dtype), np.empty((1, steps, N, N), dtype), np.zeros(1)
     slab = Slab(inputs, np.array([steps]), Gains.empty(inputs, 1, steps))
     slab.find_gains(results=dtype)
