@@ -42,8 +42,8 @@ def readable(x: Tensor) -> Tensor:
 def checked_lengths(lengths: Lengths, batch_first: Tensor) -> Tensor:
     """int64 (batch,) on the data's device. Reading values back from a GPU would stall it, so there they are clamped."""
     batch, steps = batch_first.shape[:2]
-    if lengths is None:
-        return torch.full((batch,), steps, device=batch_first.device)
+    if lengths is None:  # without the dtype, torch 2.11 exports floats
+        return torch.full((batch,), steps, dtype=torch.int64, device=batch_first.device)
     lengths = as_tensor("lengths", lengths) if isinstance(lengths, np.ndarray) else torch.as_tensor(lengths)
     if lengths.shape != (batch,) or (lengths.is_floating_point() and lengths.numel()):
         raise ValueError(f"lengths must be {batch} integers, not {lengths.dtype} of shape {tuple(lengths.shape)}")
