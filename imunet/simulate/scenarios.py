@@ -85,6 +85,7 @@ class Scenario:
     temper: Range = (0.02, 0.6)  # share of manoeuvres that are made hard
     roughness: Range = (0.04, 0.6)  # m/s² of heave below 2 Hz, at town speed
     broken_road: float = 0.0  # chance of patches with potholes, which rock the car
+    new_surface: float = 0.0  # chance of stretches so smooth that cruising feels like standing
     kerbs_per_hour: float = 0.0  # of slow driving; speed humps count too
     slope: Range = (0.004, 0.08)  # RMS gradient
     wobble: Range = (0.04, 0.25)  # m of lane keeping, RMS
@@ -97,6 +98,7 @@ class Scenario:
     earth_axes: float = 0.0  # chance of a log in east, north, up axes
     gaps_per_hour: float = 0.0
     dropouts_per_hour: float = 0.0  # gaps of under 2 s
+    throttled: float = 0.0  # chance that a logger falls to about 5 Hz for spells, as a phone's does to save power
     speed_faults: float = 0.0  # chance that the log's speed is late, or is lost or frozen now and then
     speed_lag: Range = (0, 0.9)  # s, of a speed without that fault
     speed_glitches_per_hour: float = 0.0  # a few fixes that are far too high or low, or 0

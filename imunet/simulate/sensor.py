@@ -16,6 +16,7 @@ from imunet.simulate.vehicle import Body
 
 METRES_PER_DEGREE = 111_320
 LOW_RATE = 10  # Hz; up to here, what the body and the holder do can alias too
+THROTTLED_RATE = 5  # Hz
 
 
 def _sample(signal: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -181,4 +182,7 @@ class Sensor:
         for per_hour, longest in ((scenario.gaps_per_hour, 20), (scenario.dropouts_per_hour, 2)):
             for at in rng.integers(1, len(time), size=rng.poisson(per_hour * time[-1] / 3600)):
                 add_at(lost[:-1], at, np.ones(int(log_uniform(rng, 0.2, longest) * self.rate)))
+        if scenario.throttled and rng.random() < scenario.throttled:
+            is_slow = np.sin(2 * np.pi * (time / rng.uniform(20, 200) + rng.random())) > rng.uniform(-0.3, 0.9)
+            lost[1:-1] += (is_slow & (np.arange(len(time)) % max(round(self.rate / THROTTLED_RATE), 1) > 0))[1:-1]
         return lost == 0

@@ -73,6 +73,12 @@ def _broken_surface(rng: np.random.Generator, distance: np.ndarray, shaking: np.
     return 1 + rng.uniform(0.5, 2) * patches * texture, jolts
 
 
+def _new_surface(rng: np.random.Generator, distance: np.ndarray) -> np.ndarray:
+    """(N,) the share of the shaking that is left, where the road has stretches of fresh asphalt."""
+    stretches = 1 / (1 + np.exp(-8 * (along_road(rng, distance, log_uniform(rng, 300, 2000)) - rng.uniform(0, 1))))
+    return 1 - stretches * rng.uniform(0.55, 0.92)
+
+
 def _kerbs(rng: np.random.Generator, speed: np.ndarray, per_hour: float) -> np.ndarray:
     """Knocks (3, N), as each axle in turn climbs a driveway's kerb or a speed hump, often at an angle."""
     knocks, places = np.zeros((3, len(speed))), arrivals(rng, len(speed), per_hour / 3600)
@@ -115,6 +121,8 @@ def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
         bank -= np.cumsum(crown) - gaussian_filter1d(np.cumsum(crown)[::RATE], 20).repeat(RATE)[:count]
 
     shaking = _shaking(np.abs(speed), rng.uniform(*build.shaking_power)) * np.exp(0.4 * along_road(rng, distance, 200))
+    if scenario.new_surface and waves.random() < scenario.new_surface:
+        shaking *= _new_surface(waves, distance)
     roughness = log_uniform(rng, *scenario.roughness)
     heave, nod, sway, surge, shimmy = (band_noise(rng, count, 0.7, 1.8) * shaking * roughness for _ in range(5))
     heave += speed * rate_of(slope)  # pressed down in a dip, and light over a crest
