@@ -8,7 +8,7 @@ model:
 data:
   simulated_hours: 250
   scenario:
-    mixed: 0.46
+    mixed: 0.43
     gentle_motorway: 0.15
     swerving: 0.09
     winding: 0.04
@@ -16,7 +16,8 @@ data:
     motorway: 0.03
     pocket: 0.03
     bumpy: 0.02
-    grip_limit: 0.02
+    grip_limit: 0.03
+    small_lane_changes: 0.02
     jabbing: 0.02
     broken_road: 0.02
     hills: 0.02

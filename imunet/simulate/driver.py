@@ -200,11 +200,13 @@ class Driver:
         rng, side = self.rng, self._side()
         self._settle()
         self._reach(rng.uniform(10, 22), rng.uniform(3, 6))
-        grip = rng.uniform(*GRIP)
+        grip, is_busy = rng.uniform(*GRIP), rng.random() < 0.7
         for _ in range(rng.integers(2, 7)):
             seconds, flick = log_uniform(rng, 2, 9), rng.uniform(0.5, 1)
             shape = pulse(seconds, flick / seconds, flick / seconds)
             self._add_arc(self.now, shape, side * 0.9 * grip / self.speed * shape.sum() / RATE)
+            if is_busy:
+                self._work_pedals(self.now + len(shape) - int(flick * RATE))
             self._settle(-flick * rng.uniform(0.3, 1))
             side = -side
         self._settle()
@@ -223,13 +225,22 @@ class Driver:
             self._settle()
             self._curve(rng.uniform(3, 9), self._side() * rng.uniform(1, 8))
         for _ in range(rng.integers(1, 5)):
-            shape = pulse(rng.uniform(0.9, 2.2), *rng.uniform(0.2, 0.5, 2))
             brakes = self.speed > 8 and rng.random() < self.speed / 25
-            change = (-rng.uniform(3, 9.5) if brakes else rng.uniform(2, 5.5)) * shape.sum() / RATE
-            change = max(change, 3 - self.speed) if brakes else change
-            self._append(self.speed + change * np.cumsum(shape) / shape.sum())
-            self.speed += change
+            self._jab(rng.uniform(0.9, 2.2), -rng.uniform(3, 9.5) if brakes else rng.uniform(2, 5.5))
             self._wait(log_uniform(rng, 0.1, 5))
+
+    def _jab(self, seconds: float, accel: float) -> None:
+        shape = pulse(seconds, *self.rng.uniform(0.2, 0.5, 2))
+        change = max(accel * shape.sum() / RATE, min(3 - self.speed, 0))
+        self._append(self.speed + change * np.cumsum(shape) / shape.sum())
+        self.speed += change
+
+    def _work_pedals(self, until: int) -> None:
+        """On and off the pedals up to the step `until`, about one speed, as a racing driver balances the car."""
+        rng, usual = self.rng, self.speed
+        while (left := (until - self.now) / RATE) > 0.6:
+            brakes = rng.normal(self.speed - usual, 1.5) > 0
+            self._jab(min(log_uniform(rng, 0.5, 2.2), left), -log_uniform(rng, 1, 8) if brakes else rng.uniform(1, 5))
 
     def _back_out(self) -> None:
         """Leave a parking place or a driveway in reverse, straight or around a corner."""

@@ -9,7 +9,7 @@ INVALID = -1  # a step that is invalid for `REASONS[i]` has the class INVALID - 
 MIN_EVENT_STEPS = 5
 U_TURN_MARGIN_STEPS = round(U_TURN_MARGIN_SECONDS / STEP_SECONDS)
 # The least that a finished event must have done. These allow for error, so they are below the definitions.
-MIN_TURN_DEGREES, MIN_SHIFT_METRES, MIN_SPEED_CHANGE = 33.0, 1.8, 0.9
+MIN_TURN_DEGREES, MIN_SHIFT_METRES, MIN_SPEED_CHANGE = 33.0, 1.6, 0.9
 MIN_PUSH_G = 0.087  # the definition itself, since noise only ever raises a peak
 SIDES = {"accelerate": 1, "brake": -1, "left_turn": 1, "right_turn": -1, "left_lane_change": 1, "right_lane_change": -1}
 LEAD_IN_STEPS = (0, 3, 6, 10)  # a lane change may have begun this long before it was noticed

@@ -22,7 +22,7 @@ STILL = FeatureSet(
         *_VIBRATION,
         Taps("yaw_size", 0.5 * DEGREE),
         Taps("forward", 0.5, 2),
-        Taps("forward", 5 * 2.0, 1, "integral"),
+        Taps("forward", 5 * 2.0, 2, "integral"),
         Taps("pitch_fit", 0.3),
         Taps("yaw_fit", 0.3),
         Taps("speed", 0.7),

@@ -25,9 +25,10 @@ MODES = ("causal", "offline")
 STILL_CLASSES = ["moving", "still"]
 # A U-turn is a definition, not a class: a turn that goes far enough.
 EVENT_CLASSES = {track: [kind for kind in kinds if kind != "u_turn"] for track, kinds in TRACKS.items()}
-LASTING = (*STILL_CLASSES, NONE, "stationary", "straight")  # one phase; any other class is a manoeuvre
+# These have one phase. Any other class is a manoeuvre, and so is a stop, which begins only after braking.
+LASTING = ("moving", NONE, "stationary", "straight")
 MANOEUVRE_PHASES = 3
-PAST_SECONDS = 8.0
+PAST_SECONDS, STILL_PAST_SECONDS = 8.0, 16.0
 BRIEF_REACH_SECONDS = 3.0  # the most that a head of brief classes alone looks to each side
 AHEAD_SECONDS = {"causal": {"still": 0.0, "state": 0.4}, "offline": {"still": 4.0, "state": 7.0}}
 EVENT_AHEAD_SECONDS = {"causal": 2.2, "offline": 7.0}
@@ -167,7 +168,7 @@ def _defaults(track: str, names: Sequence[str], mode: str, start: Config | None,
     return {
         "features": _features(features),
         "context": list(FEATURE_SETS[features].context),
-        "past": min(PAST_SECONDS, reach),
+        "past": STILL_PAST_SECONDS if track == "still" else min(PAST_SECONDS, reach),
         "ahead": min(AHEAD_SECONDS[mode].get(track, EVENT_AHEAD_SECONDS[mode]), reach),
         "phases": {name: 1 if name in (*LASTING, *brief) else MANOEUVRE_PHASES for name in names},
         "mirror": features in ("state", "lateral"),

@@ -18,7 +18,7 @@ from imunet.vocabulary import DEGREE, GRAVITY
 # The share of each kind of sum that crosses a step.
 KEEP_DEVICE, KEEP_MOUNT, KEEP_RECENT = (1 - STEP_SECONDS / seconds for seconds in (900, 200, 6))
 
-LIKELY, SURE = 0.6, 0.88  # lengths of forward's posterior mean
+LIKELY, SURE = 0.6, 0.92  # lengths of forward's posterior mean
 DECLARED_NATS = 20.0  # a declared mount is roughly right
 DOUBT_NATS = 8.0  # of recent votes against the mount, which put it aside
 

@@ -34,6 +34,7 @@ from imunet.vocabulary import track_of
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
 PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.25
+FALSE_STOP_WEIGHT, CREEPING_SPEED, ROLLING_SPEED = 5.0, 0.7, 3.0  # more weight, which sets in between these m/s
 CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
 USUAL_SPEED_SD, LEAST_SPEED_SD = 3.0, 0.15  # m/s
 REAL_ERROR_RATIO = 1.45  # real roads and devices err by more than the simulator's, which the spread must cover
@@ -51,6 +52,12 @@ def _surprise(probs: Tensor, targets: Tensor) -> Tensor:
     """Negative log probability (batch × time,), which is 0 at unlabelled steps."""
     logs = (probs + 1e-6).log().flatten(0, 1)
     return nn.functional.nll_loss(logs, targets.flatten(), ignore_index=UNLABELLED, reduction="none")
+
+
+def false_stop_surprise(stopped: Tensor, speed: Tensor) -> Tensor:
+    """A false stop also wrecks the filter's speed and slope, so it costs extra. Both are (batch, time)."""
+    rolling = ((speed.nan_to_num() - CREEPING_SPEED) / (ROLLING_SPEED - CREEPING_SPEED)).clamp(0, 1)
+    return -FALSE_STOP_WEIGHT * ((1 - stopped).clamp(min=1e-6).log() * rolling).sum()
 
 
 def speed_loss(signals: Signals, speed: Tensor) -> Tensor:
@@ -305,6 +312,9 @@ class RecognizerTask(Task):
                     _surprise(score.classes, classes).add(_surprise(score.phases, phases), alpha=PHASE_WEIGHT).sum()
                 )
                 counts.append((classes >= 0).sum())
+                for stop in {"still", "stationary"}.intersection(chain.classes[track]):
+                    speed = _late(batch["speed"], chain.delay(track), 0) * (classes >= 0)
+                    sums[-1] += false_stop_surprise(score.classes[..., chain.classes[track].index(stop)], speed)
             if ALLOWED in batch and "state" not in scores:
                 delay, valid = chain.delay("lateral"), batch[mode][..., VALID] > 0.5
                 allowed = (batch[ALLOWED] & valid[..., None])[:, : valid.shape[1] - delay]
