@@ -11,11 +11,12 @@ from imunet.io.recording import Recording
 from imunet.runs import true_runs
 from imunet.simulate.cabin import Cabin
 from imunet.simulate.carriage import HANDLED, RIDING, Carriage
-from imunet.simulate.driver import Driver, Path
+from imunet.simulate.driver import Driver
 from imunet.simulate.hand import Hand
 from imunet.simulate.labelling import label_path
 from imunet.simulate.noise import RATE
 from imunet.simulate.person import Person
+from imunet.simulate.plan import Path
 from imunet.simulate.scenarios import Scenario
 from imunet.simulate.sensor import Sensor
 from imunet.simulate.vehicle import ride

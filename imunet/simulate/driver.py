@@ -1,41 +1,24 @@
 """The driver: a chain of moves becomes speed and yaw rate."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from imunet.simulate.noise import RATE, add_at, along_road, band_noise, choose, log_uniform, pulse, rate_of
+from imunet.simulate.noise import RATE, add_at, choose, log_uniform, pulse
+from imunet.simulate.plan import Path, Plan
 from imunet.simulate.scenarios import ROADS, Scenario
 
 GRIP = (7.8, 10.8)  # m/s² that good tyres hold
 
 
-@dataclass
-class Path:
-    """N steps of true motion in the road's plane."""
-
-    speed: np.ndarray  # (N,) m/s, negative in reverse
-    yaw_rate: np.ndarray  # (N,) rad/s, all causes together
-    road_yaw_rate: np.ndarray  # (N,) rad/s, from following the road and its junctions
-    lane_changes: list[tuple[int, int, int]]  # first step, last step, side (+1 is left)
-
-
-class Driver:
+class Driver(Plan):
     """Plans speed first, since steering depends on it. Public methods without arguments are the moves."""
 
     def __init__(self, rng: np.random.Generator, scenario: Scenario) -> None:
-        self.rng, self.scenario = rng, scenario
+        super().__init__(rng, scenario)
         self.temper = log_uniform(rng, *scenario.temper)
         self.pace = rng.uniform(0.8, 1.25)
         self.gears = rng.random() < 0.5
         self._enter_road()
         self.speed = self._cruising_speed() if rng.random() < 0.7 else 0.0
-        self.speeds: list[np.ndarray] = []
-        self.now = 0
-        self.steering_free = self.curve_free = 0
-        self.arcs: list[tuple[int, np.ndarray, float]] = []  # start, shape, angle in rad
-        self.shifts: list[tuple[int, float, float, bool]] = []  # start, seconds, metres to the left, is a lane change
-        self.even_shifts: set[int] = set()  # the starts of those that take as long to stop as to start
         self.parked_from = 0  # the step at which a drive that parks is over
 
     def drive(self, count: int, boarded: int = 0, park_from: int | None = None) -> Path:
@@ -229,12 +212,6 @@ class Driver:
             self._jab(rng.uniform(0.9, 2.2), -rng.uniform(3, 9.5) if brakes else rng.uniform(2, 5.5))
             self._wait(log_uniform(rng, 0.1, 5))
 
-    def _jab(self, seconds: float, accel: float) -> None:
-        shape = pulse(seconds, *self.rng.uniform(0.2, 0.5, 2))
-        change = max(accel * shape.sum() / RATE, min(3 - self.speed, 0))
-        self._append(self.speed + change * np.cumsum(shape) / shape.sum())
-        self.speed += change
-
     def _work_pedals(self, until: int) -> None:
         """On and off the pedals up to the step `until`, about one speed, as a racing driver balances the car."""
         rng, usual = self.rng, self.speed
@@ -264,17 +241,6 @@ class Driver:
 
     def _hard(self) -> bool:
         return self.rng.random() < self.temper
-
-    def _append(self, speeds: np.ndarray) -> None:
-        self.speeds.append(speeds)
-        self.now += len(speeds)
-
-    def _wait(self, seconds: float) -> None:
-        self._append(np.full(max(int(seconds * RATE), 0), self.speed))
-
-    def _settle(self, extra_seconds: float = 0.0) -> None:
-        """Hold speed until the steering planned so far is over."""
-        self._wait(max(self.steering_free - self.now, 0) / RATE + extra_seconds)
 
     def _halt(self, seconds: float) -> None:
         self._settle()
@@ -314,25 +280,6 @@ class Driver:
         self._append(self.speed + change * np.cumsum(shape) / shape.sum())
         self.speed = target
 
-    def _add_arc(self, start: int, shape: np.ndarray, angle: float) -> None:
-        self.arcs.append((start, shape, angle))
-        self.steering_free = max(self.steering_free, start + len(shape))
-
-    def _arc(self, start: int, degrees: float, peak_rate: float) -> float:
-        """Turn through `degrees` at up to `peak_rate` rad/s. Returns the seconds that it takes."""
-        steady = np.radians(abs(degrees)) / peak_rate
-        rise, fall = np.minimum(self.rng.uniform(1, 3.2, 2), max(steady, 1))
-        seconds = max(steady + (rise + fall) / 2, rise + fall)
-        shape = pulse(seconds, rise / seconds, fall / seconds)
-        shape *= 1 + self.rng.uniform(0, 0.25) * np.sin(np.arange(len(shape)) / RATE * 1.3 + self.rng.uniform(0, 7))
-        self._add_arc(start, shape, np.radians(degrees))
-        return seconds
-
-    def _curve(self, seconds: float, accel: float) -> None:
-        rise, fall = np.minimum(self.rng.uniform(1.5, 4, 2) * max(1, self.speed / 4 - 3.5) / seconds, 0.5)
-        shape = pulse(seconds, rise, fall)
-        self._add_arc(self.now, shape, accel / max(self.speed, 5) * shape.sum() / RATE)
-
     def _corner(self, degrees: float) -> None:
         """Slow for a junction, often into it, and speed up on the way out."""
         rng = self.rng
@@ -357,11 +304,6 @@ class Driver:
         self._reach(self._cruising_speed())
         self._settle(log_uniform(rng, 0.1, 4))
 
-    def _shift(self, seconds: float, metres: float, lane_change: bool) -> None:
-        self.shifts.append((self.now, seconds, metres, lane_change))
-        self.steering_free = max(self.steering_free, self.now + int(seconds * RATE))
-        self._wait(seconds * 0.2)
-
     def _change_lane(self, side: int, hard: bool) -> None:
         rng = self.rng
         metres = rng.uniform(*self.scenario.lane_shift)
@@ -373,28 +315,3 @@ class Driver:
         accel *= self.scenario.build.agility if hard else 1
         seconds = max(np.sqrt(2 * np.pi * metres / accel), 2.6 * metres / max(self.speed, 4))
         self._shift(seconds, side * metres, lane_change=True)
-
-    def _steer(self, speed: np.ndarray) -> Path:
-        rng, count = self.rng, len(speed)
-        drift = band_noise(rng, count, 0.03, rng.uniform(0.08, 0.2)) * log_uniform(rng, 0.05, 0.45)
-        speed = speed + drift * np.clip(speed / 8, 0, 1)
-        distance = np.cumsum(np.abs(speed)) / RATE
-        # Sideways acceleration to yaw rate, going to zero at rest.
-        per_accel = speed / (speed**2 + 16)
-        road = along_road(rng, distance, rng.uniform(250, 1200)) * log_uniform(rng, 0.02, 0.2) * per_accel
-        for start, shape, angle in self.arcs:
-            swept = shape * np.abs(speed[start : start + len(shape)])
-            add_at(road, start, swept * (angle * RATE / max(swept.sum(), 0.3 * shape.sum())))
-        sideways = band_noise(rng, count, 0.04, rng.uniform(0.12, 0.26)) * log_uniform(rng, *self.scenario.wobble)
-        sideways *= np.exp(0.3 * band_noise(rng, count, 0.002, 0.03))
-        sideways_speed = rate_of(sideways)
-        changes = []
-        for start, seconds, metres, lane_change in self.shifts:
-            rise = rng.uniform(0.28, 0.58)
-            fall = (1 - rise) * rng.uniform(0.8, 1)
-            shape = pulse(seconds, 0.5, 0.5) if start in self.even_shifts else pulse(seconds, rise, fall)
-            add_at(sideways_speed, start, shape * (metres * RATE / shape.sum()))
-            if lane_change:
-                changes.append((start, start + len(shape), int(np.sign(metres))))
-        corrections = band_noise(rng, count, 0.2, 0.7) * log_uniform(rng, 0.02, 0.15)
-        return Path(speed, road + (rate_of(sideways_speed) + corrections) * per_accel, road, changes)

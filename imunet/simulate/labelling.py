@@ -5,8 +5,8 @@ import numpy as np
 from imunet.definitions import REST_SPEED, lateral_events, peak_sizes, pedal_events, pedal_push, states
 from imunet.io.labels import Label
 from imunet.runs import runs
-from imunet.simulate.driver import Path
 from imunet.simulate.noise import RATE, rate_of
+from imunet.simulate.plan import Path
 from imunet.vocabulary import AGGRESSIVE_G, NONE, STATES, severity
 
 

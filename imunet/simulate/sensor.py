@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from imunet.io.recording import GRAVITY, Recording
 from imunet.simulate.carriage import PITCH, ROLL, YAW, Carriage, turned
-from imunet.simulate.driver import Path
 from imunet.simulate.noise import RATE, add_at, band_noise, log_uniform
+from imunet.simulate.plan import Path
 from imunet.simulate.scenarios import Scenario
 from imunet.simulate.vehicle import Body
 

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter1d
 from imunet.io.recording import GRAVITY
 from imunet.runs import true_runs
 from imunet.simulate.carriage import PITCH, ROLL, turned
-from imunet.simulate.driver import Path
 from imunet.simulate.noise import RATE, Range, add_at, along_road, arrivals, band_noise, log_uniform, rate_of
+from imunet.simulate.plan import Path
 from imunet.simulate.scenarios import Scenario
 
 WHEELBASE = 2.7  # m
