@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from imunet.runs import true_runs
-from imunet.vocabulary import GRAVITY, STATES, U_TURN_MARGIN_SECONDS, heads_back
+from imunet.vocabulary import GENTLE_RATE, GRAVITY, STATES, U_TURN_MARGIN_SECONDS, heads_back
 
 REST_SPEED = 0.1  # m/s
 PEAK_SMOOTHING, PEDAL_SMOOTHING = 0.15, 0.3  # s
@@ -90,7 +90,8 @@ def _turns(yaw_rate: np.ndarray, hertz: int) -> list[Span]:
                 around = np.pad(rate[max(start - margin, 0) : end + margin], (max(margin - start, 0), margin))
                 headings = (np.append(0, around.cumsum()) / hertz).tolist()
                 sides = headings[: margin + 1], headings[margin + end - start :][: margin + 1]
-                events.append((start, end, "u_turn" if heads_back(heading[-1], *sides) else name))
+                sharp = rate[start:end].sum(where=rate[start:end] > GENTLE_RATE) / hertz
+                events.append((start, end, "u_turn" if heads_back(heading[-1], sharp, *sides) else name))
     return events
 
 

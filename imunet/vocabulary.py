@@ -23,6 +23,7 @@ TRACKS = {
     "longitudinal": ("accelerate", "brake"),
 }
 U_TURN_DEGREES, LOOP_DEGREES, U_TURN_MARGIN_SECONDS = 135.0, 240.0, 5.0
+GENTLE_RATE, SHARP_DEGREES = 5.0, 120.0  # a U-turn has this much steering that is faster than a curve's, in °/s
 ARC_DEGREES, ARC_END_DEGREES = 80.0, 10.0  # the most that an arc turns: in all, and in the margin's outermost second
 AGGRESSIVE_G = {"accelerate": 0.30, "brake": 0.36, "turn": 0.36, "lane_change": 0.28}
 
@@ -34,16 +35,17 @@ def track_of(label: str) -> str | None:
     return "state" if label in STATES else next((name for name, kinds in TRACKS.items() if label in kinds), None)
 
 
-def heads_back(degrees: float, before: Sequence[float], after: Sequence[float]) -> bool:
+def heads_back(degrees: float, sharp: float, before: Sequence[float], after: Sequence[float]) -> bool:
     """Whether a turn is a U-turn, given the heading in degrees over the `U_TURN_MARGIN_SECONDS` on each side of it.
 
-    Steering there counts if it is an arc, such as a roundabout's entry or exit. What is larger, or goes on beyond the
-    margin, is the next bend of the road.
+    `sharp` is the part of its `degrees` that is steered faster than `GENTLE_RATE`.
+    Steering beside it counts if it is an arc, such as a roundabout's entry or exit. What is larger, or goes on beyond
+    the margin, is the next bend of the road.
     """
     second = round((len(before) - 1) / U_TURN_MARGIN_SECONDS)
     sides = (before[-1] - before[0], before[second] - before[0]), (after[-1] - after[0], after[-1] - after[-1 - second])
     net = degrees + sum(arc for arc, end in sides if abs(arc) < ARC_DEGREES and abs(end) < ARC_END_DEGREES)
-    return abs(degrees) > U_TURN_DEGREES and U_TURN_DEGREES < abs(net) < LOOP_DEGREES
+    return abs(degrees) > U_TURN_DEGREES and abs(sharp) > SHARP_DEGREES and U_TURN_DEGREES < abs(net) < LOOP_DEGREES
 
 
 def aggressive_limits(

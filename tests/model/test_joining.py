@@ -190,11 +190,12 @@ def plain_events(outputs, track, limits):
         elif label.endswith("lane_change"):
             paths = (heading[25 + first - lead : 26 + end] for lead in (0, 3, 6, 10))
             areas = [np.radians(x - np.linspace(x[0], x[-1], len(x))).sum() * 0.2 * side for x in paths]
-            counts = counts and max(areas) * outputs["event_speed"][span].mean() >= 1.8
+            counts = counts and max(areas) * outputs["event_speed"][span].mean() >= 1.6
         if counts:
             peak, waits = (outputs["intensity"][span, index] * (way >= 0)).max(), way.any() and "turn" in label
-            waits = waits and abs(degrees) > 135
-            if waits and heads_back(degrees, heading[first : first + 26], heading[25 + end : 51 + end]):
+            sharp = 0.2 * sum(rate for rate in np.degrees(yaw[span]) if abs(rate) > 5)
+            waits = waits and abs(degrees) > 135 and abs(sharp) > 120
+            if waits and heads_back(degrees, sharp, heading[first : first + 26], heading[25 + end : 51 + end]):
                 label = "u_turn"
             sizes = probs[last_change:end, path[end - 1]].max(), peak, degrees
             times = max(first - 0.5, 0) * 0.2, (end - 0.5) * 0.2

@@ -192,7 +192,7 @@ def test_an_autocross_is_driving(shared, causal):
     assert at(4, "accelerate")
     assert at(9, "lane_change", "turn") or at(11, "lane_change", "turn")
     assert [event["peak_g"] for event in at(58, "brake")] == pytest.approx([0.8], abs=0.1)
-    assert all(event["peak_g"] < 0.85 for event in at(25, "brake"))
+    assert [event["peak_g"] for event in at(25, "brake")] == pytest.approx([0.73], abs=0.1)
 
 
 def test_a_roundabouts_left_exit_is_no_u_turn(shared, causal):

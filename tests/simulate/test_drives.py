@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from imunet import InputError
 from imunet.cli.main import main
+from imunet.definitions import lateral_events
 from imunet.io import read_labels, read_log
 from imunet.simulate import RATE, SCENARIOS, Scenario, simulate_drive
 from imunet.vocabulary import STATES, TRACKS
@@ -107,3 +108,8 @@ def test_the_command_keeps_files_that_are_there(tmp_path, capsys):
 def test_an_endless_drive_is_refused():
     with pytest.raises(InputError, match="24 hours"):
         simulate_drive(1e9)
+
+
+def test_a_corner_that_runs_on_into_a_gentle_curve_is_no_u_turn():
+    yaw_rate = np.radians(np.repeat([0, 4.5, 30, 4.5, 0], [50, 60, 30, 60, 50]))
+    assert [name for *_, name in lateral_events(yaw_rate, [], 10)] == ["left_turn"]

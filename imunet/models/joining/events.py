@@ -11,7 +11,7 @@ from imunet.models.joining.measures import Measured, SteeringWindows, Steps, mea
 from imunet.models.joining.rules import LEAD_IN_STEPS, MIN_EVENT_STEPS, U_TURN_MARGIN_STEPS, Rule, rule_for
 from imunet.models.joining.totals import chosen
 from imunet.nn.memory import Memory
-from imunet.vocabulary import DEGREE, LOOP_DEGREES, U_TURN_DEGREES
+from imunet.vocabulary import DEGREE, LOOP_DEGREES, SHARP_DEGREES, U_TURN_DEGREES
 
 
 class _Judged(NamedTuple):
@@ -101,7 +101,7 @@ class EventJoiner(nn.Module):
         )
         counts = (run.steps >= rule.least_steps) & (did_it | (run.since == 0))
         is_aggressive = peak > limits[None].gather(1, rule.limit.long())
-        may_head_back = rule.is_turn * run.degrees.abs() > U_TURN_DEGREES
+        may_head_back = (rule.is_turn * run.degrees.abs() > U_TURN_DEGREES) & (run.sharp_degrees.abs() > SHARP_DEGREES)
         return _Judged(
             since=run.since,
             steps=run.steps,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from imunet.models.joining.rules import INVALID, LEAD_IN_STEPS, U_TURN_MARGIN_STEPS
 from imunet.models.joining.totals import Runs, chosen
 from imunet.nn.memory import Memory
-from imunet.vocabulary import ARC_DEGREES, ARC_END_DEGREES, DEGREE, STEP_SECONDS
+from imunet.vocabulary import ARC_DEGREES, ARC_END_DEGREES, DEGREE, GENTLE_RATE, STEP_SECONDS
 
 
 class Steps(NamedTuple):
@@ -34,6 +34,7 @@ class Measured(NamedTuple):
     peaks: Tensor  # (len(PEAKS), runs) g
     speed_change: Tensor  # m/s
     metres: Tensor
+    sharp_degrees: Tensor  # steered faster than `GENTLE_RATE`
     degrees: Tensor
     arc_before: Tensor  # degrees
     turned: Tensor  # (len(LEAD_IN_STEPS), runs) degrees, from each lead-in on
@@ -94,8 +95,9 @@ def measure(
     confidence = Runs(changes, memory).peaks("confidence", steps.chance)
     ways = torch.stack([torch.zeros_like(steps.forward), steps.forward, -steps.forward, turned, -turned])[:, None]
     peaks = runs.peaks("peaks", steps.intensity.where(ways >= 0, 0))
+    sharp = turned.where(turned.abs() > GENTLE_RATE * STEP_SECONDS, 0) / STEP_SECONDS
     terms = [
-        torch.stack([steps.forward, steps.speed])[:, None] * STEP_SECONDS * in_event,
+        torch.stack([steps.forward, steps.speed, sharp])[:, None] * STEP_SECONDS * in_event,
         begun * steering.arc_before,
         begun * steering.lead_ins + turned,
         begun * steering.lead_in_moments + turned * (age[..., 1:] - left),
@@ -107,6 +109,6 @@ def measure(
     last = torch.cat([ends, ends.new_ones(*ends.shape[:2], 1)], 2)
     lead_ins = len(LEAD_IN_STEPS)
     *first, arc_before, turns, moments = chosen(columns.flatten(1), last).split(
-        [1, 1, 1, 1, len(peaks), 1, 1, 1, lead_ins, lead_ins]
+        [1, 1, 1, 1, len(peaks), 1, 1, 1, 1, lead_ins, lead_ins]
     )
     return Measured(*first, turns[:1], arc_before, turns, moments)
