@@ -17,7 +17,7 @@ data:
     pocket: 0.03
     bumpy: 0.02
     grip_limit: 0.03
-    small_lane_changes: 0.02
+    featureless: 0.02
     jabbing: 0.02
     broken_road: 0.02
     hills: 0.02

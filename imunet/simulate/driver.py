@@ -183,13 +183,13 @@ class Driver(Plan):
         rng, side = self.rng, self._side()
         self._settle()
         self._reach(rng.uniform(10, 22), rng.uniform(3, 6))
-        grip, is_busy = rng.uniform(*GRIP), rng.random() < 0.7
+        grip, is_busy, speed = rng.uniform(*GRIP), rng.random() < 0.7, self.speed
         for _ in range(rng.integers(2, 7)):
             seconds, flick = log_uniform(rng, 2, 9), rng.uniform(0.5, 1)
             shape = pulse(seconds, flick / seconds, flick / seconds)
-            self._add_arc(self.now, shape, side * 0.9 * grip / self.speed * shape.sum() / RATE)
+            self._add_arc(self.now, shape, side * 0.9 * grip / speed * shape.sum() / RATE)
             if is_busy:
-                self._work_pedals(self.now + len(shape) - int(flick * RATE))
+                self._work_pedals(self.now + len(shape) - int(flick * RATE), speed + 1)
             self._settle(-flick * rng.uniform(0.3, 1))
             side = -side
         self._settle()
@@ -212,12 +212,13 @@ class Driver(Plan):
             self._jab(rng.uniform(0.9, 2.2), -rng.uniform(3, 9.5) if brakes else rng.uniform(2, 5.5))
             self._wait(log_uniform(rng, 0.1, 5))
 
-    def _work_pedals(self, until: int) -> None:
-        """On and off the pedals up to the step `until`, about one speed, as a racing driver balances the car."""
-        rng, usual = self.rng, self.speed
+    def _work_pedals(self, until: int, fastest: float) -> None:
+        """On and off the pedals up to the step `until`, as in a race. Speed stays under `fastest`."""
+        rng = self.rng
         while (left := (until - self.now) / RATE) > 0.6:
-            brakes = rng.normal(self.speed - usual, 1.5) > 0
-            self._jab(min(log_uniform(rng, 0.5, 2.2), left), -log_uniform(rng, 1, 8) if brakes else rng.uniform(1, 5))
+            seconds, spare = min(log_uniform(rng, 0.5, 2.2), left), fastest - self.speed
+            brakes = spare < rng.uniform(1, 4)
+            self._jab(seconds, -log_uniform(rng, 1, 8) if brakes else min(rng.uniform(1, 5), 1.3 * spare / seconds))
 
     def _back_out(self) -> None:
         """Leave a parking place or a driveway in reverse, straight or around a corner."""

@@ -86,6 +86,7 @@ class Scenario:
     roughness: Range = (0.04, 0.6)  # m/s² of heave below 2 Hz, at town speed
     broken_road: float = 0.0  # chance of patches with potholes, which rock the car
     new_surface: float = 0.0  # chance of stretches so smooth that cruising feels like standing
+    rigid: bool = False  # no slopes, bumps or suspension, as in a plain simulator or a script
     kerbs_per_hour: float = 0.0  # of slow driving; speed humps count too
     slope: Range = (0.004, 0.08)  # RMS gradient
     wobble: Range = (0.04, 0.25)  # m of lane keeping, RMS
@@ -163,6 +164,7 @@ SCENARIOS = {
     "smooth_cruise": Scenario(
         roads=("country", "motorway"), moves={"cruise": 8, "bend": 1}, roughness=(0.03, 0.06), wobble=(0.03, 0.06)
     ),
+    "featureless": Scenario(rigid=True, wobble=(0.002, 0.05), engine=(0.001, 0.01), poor_sensor=0, yaw_only=0),
     "grip_limit": Scenario(
         roads=("town", "country"),
         moves={"slalom": 2, "hairpin": 2, "chicane": 2, "launch": 1.5, "cruise": 1.5, "change_speed": 0.5},

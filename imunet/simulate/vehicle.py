@@ -98,11 +98,22 @@ def _leaning(accel: np.ndarray, gyro: np.ndarray, left: np.ndarray, height: floa
     return accel, gyro
 
 
+def _rigid(rng: np.random.Generator, path: Path, forward: np.ndarray, left: np.ndarray) -> Body:
+    """A point on a plane. Its noise is often the same at rest, so that only the pushes tell of a stop."""
+    zero = np.zeros_like(forward)
+    at_rest = 1.0 if rng.random() < 0.6 else rng.uniform(0, 0.5)
+    shaking = at_rest + (1 - at_rest) * np.tanh(np.abs(path.speed))
+    accel, gyro = np.stack([forward, left, zero + GRAVITY], 1), np.stack([zero, zero, path.yaw_rate], 1)
+    return Body(accel, gyro, rng.uniform(0, 2 * np.pi) + np.cumsum(path.yaw_rate) / RATE, shaking)
+
+
 def ride(rng: np.random.Generator, path: Path, scenario: Scenario) -> Body:
     """Carry `path` over slopes, banking and bumps on a sprung body."""
     speed, yaw_rate, count, build = path.speed, path.yaw_rate, len(path.speed), scenario.build
     distance = np.cumsum(np.abs(speed)) / RATE
     forward, left = rate_of(speed), speed * yaw_rate
+    if scenario.rigid:
+        return _rigid(rng, path, forward, left)
     fast = np.clip(np.abs(speed).mean() / 10, 1, 3)
 
     slope = along_road(rng, distance, fast * log_uniform(rng, 120, 1200)) * log_uniform(rng, *scenario.slope)

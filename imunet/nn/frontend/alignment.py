@@ -18,7 +18,7 @@ from imunet.vocabulary import DEGREE, GRAVITY
 # The share of each kind of sum that crosses a step.
 KEEP_DEVICE, KEEP_MOUNT, KEEP_RECENT = (1 - STEP_SECONDS / seconds for seconds in (900, 200, 6))
 
-LIKELY, SURE = 0.6, 0.92  # lengths of forward's posterior mean
+LIKELY, SURE = 0.6, 0.95  # lengths of forward's posterior mean
 DECLARED_NATS = 20.0  # a declared mount is roughly right
 DOUBT_NATS = 8.0  # of recent votes against the mount, which put it aside
 
@@ -62,7 +62,9 @@ def align(
     forward = unit(ahead) * known
     left = cross(up, forward)
     support, speed_cues = _recently(step, trust, device, dot(votes.direction, forward), left, causal, memory / "recent")
-    sure = (length(ahead) > SURE) & (support > -DOUBT_NATS)
+    # It takes more to become sure than to stay so, since the end of a hard push can vote the wrong way for a moment.
+    standing = known * (support > -DOUBT_NATS)
+    sure = fading_sums({"sure": standing * (length(ahead) > SURE)}, standing, causal, memory / "sure")["sure"] > 0.5
 
     error = gravity.scale - 1
     accel = step.accel / (1 + error * (error.abs() / SCALE_TOLERANCE - 1).clamp(0, 1)).clamp(*PLAUSIBLE_SCALES)

@@ -24,7 +24,7 @@ LOG_STEPS = round(LOG_SECONDS / STEP_SECONDS)
 SCORED_EVERY = 5  # steps
 HIDDEN_STEERING = 0.3  # the share of logs whose turns say nothing, so that pushes learn to speak alone
 SHOWN_SPEED = 0.3  # the share of logs
-WRONG_WEIGHT = 4.0  # more for each nat of surprise past `USUAL_SURPRISE`: being unsure is cheaper than being wrong
+WRONG_WEIGHT = 1.0  # more for each nat of surprise past `USUAL_SURPRISE`: being unsure is cheaper than being wrong
 USUAL_SURPRISE = 5.0
 
 _front_end = cache(FrontEnd)
