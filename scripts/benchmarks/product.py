@@ -1,5 +1,6 @@
 """The product through each interface that users call: the command, Python and ONNX."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import torch
 import imunet
 from benchmarks.harness import Case
 from imunet.io import Recording, write_log
+from imunet.models.base import Finder
 from imunet.models.feed import sample_rows
 from imunet.simulate import Scenario, simulate_drive
 
@@ -67,10 +69,22 @@ def _command(size: str, logs: int, hours: int, rate: int, target: float | None, 
     return Case(work, size, run, (), None, target, None, driving, cold or driving > HOUR, int, int(limit))
 
 
-def _pushes(model: Path | None, samples: int, count: int):
+def _pushes(model: Path, samples: int, count: int):
     log, push = _log(HOUR), imunet.load_model(model).open("auto")
     rows, dt = sample_rows(log.accel, log.gyro, None), np.full(samples, 0.02, np.float32)
     return lambda: [push(rows[index * samples : (index + 1) * samples], dt) for index in range(count)]
+
+
+def _stream(model: Finder | None, count: int):
+    """Chunks of 0.2 s through `imunet.Stream`, events and all."""
+    log, stream, chunks = _log(HOUR), imunet.Stream(model), itertools.count()
+
+    def run() -> None:
+        for chunk in itertools.islice(chunks, count):
+            rows = slice(10 * chunk % (50 * HOUR), 10 * chunk % (50 * HOUR) + 10)
+            stream.push(chunk / 5 + np.arange(10) / 50, log.accel[rows], log.gyro[rows])
+
+    return run
 
 
 def cases(suite: str, device: torch.device) -> Iterator[Case]:
@@ -89,8 +103,9 @@ def cases(suite: str, device: torch.device) -> Iterator[Case]:
     for causal in (False, True):
         run = partial(imunet.recognize, _log(HOUR), causal=causal)
         yield Case("imunet.recognize", "1 h" + ", causal" * causal, run, driving_seconds=HOUR)
-    yield Case("Stream in torch", "100 chunks of 0.2 s", _pushes(None, 10, 100), driving_seconds=20)
-    yield Case("ONNX, one thread", "100 chunks of 0.2 s", _pushes(EXPORTED, 10, 100), target=400, driving_seconds=20)
+    yield Case("Stream", "100 chunks of 0.2 s", _stream(None, 100), driving_seconds=20)
+    yield Case("Stream in torch", "100 chunks of 0.2 s", _stream(imunet.load_model(), 100), driving_seconds=20)
+    yield Case("ONNX, one thread", "100 chunks of 0.2 s", _pushes(EXPORTED, 10, 100), target=200, driving_seconds=20)
     yield Case("ONNX, one thread", "1 h whole", _pushes(EXPORTED, 50 * HOUR - 10, 1), target=2000, driving_seconds=HOUR)
     run = partial(simulate_drive, HOUR, 0, Scenario(rates=(50,)))
     yield Case("simulate_drive", "1 h", run, target=2000, driving_seconds=HOUR)
