@@ -15,7 +15,7 @@ from imunet.nn import KernelSVM
 PEERS = {"scikit-learn-intelex": "sklearnex.svm", "scikit-learn": "sklearn.svm"}
 PEER_SETTINGS = {"C": 10.0, "cache_size": 2000}
 ACCURACY_SLACK = 0.003
-ONE_THREAD_ROWS = 100_000  # beyond these, scikit-learn's fit takes many minutes
+ONE_THREAD_ROWS = 100_000  # beyond these, scikit-learn's fit is slower than its extension's, and takes minutes
 TEST_ROWS = 26_100
 
 _latest_fits: dict[tuple[str, int, int, int], Any] = {}  # so that a prediction reuses the fit that was just timed
