@@ -111,4 +111,4 @@ def measure(
     *first, arc_before, turns, moments = chosen(columns.flatten(1), last).split(
         [1, 1, 1, 1, len(peaks), 1, 1, 1, 1, lead_ins, lead_ins]
     )
-    return Measured(*first, turns[:1], arc_before, turns, moments)
+    return Measured._make([*first, turns[:1], arc_before, turns, moments])
