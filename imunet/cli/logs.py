@@ -1,7 +1,9 @@
 """The logs on a command line, for the commands that work through many."""
 
 import argparse
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,9 @@ from imunet.io import ReadOptions
 from imunet.io.trips.keys import column_names
 from imunet.io.trips.partitions import part_files
 from imunet.vocabulary import check_mount
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_KEPT_BYTES, _LARGEST_KEPT_BLOCK = 128 << 20, 16 << 20
 
 
 def add_log_options(parser: argparse.ArgumentParser, out: str) -> None:
@@ -63,6 +68,14 @@ def _gather(paths: list[Path], out: Path, by: list[str] | None) -> tuple[list[Pa
     used = {place for path in places for place in (path, *path.parents)} | {out.resolve()}
     unused = [path for path in paths if path.is_dir() and used.isdisjoint((path, path.resolve()))]
     return logs, [path for path in unused if places.isdisjoint(path.resolve().parents) or not part_files(path)]
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each log's arrays back to the system, and faulting them in for the next costs a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
 
 
 @contextmanager

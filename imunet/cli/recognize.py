@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from imunet.batch import Batch, Outcome, Settings, model_id, tally
-from imunet.cli.logs import add_jobs_option, add_log_options, collector_paused, given_logs
+from imunet.cli.logs import add_jobs_option, add_log_options, collector_paused, given_logs, keep_freed_memory
 from imunet.cli.progress import Progress
 from imunet.cli.reading import add_read_options
 from imunet.cli.severity import add_aggressive_option
@@ -23,6 +23,7 @@ def run(command: str, argv: list[str]) -> int:
     args = _parser(command).parse_args(argv)
     logs, empty, reading = given_logs(args)
     settings = Settings(args.by, args.causal, args.aggressive, args.report, args.signals, args.jobs or pa.cpu_count())
+    keep_freed_memory()
     is_alone = len(logs) + len(empty) == 1
 
     def show(outcome: Outcome) -> None:

@@ -14,7 +14,7 @@ from imunet.vocabulary import mount_matrix
 
 Chunks = Iterable[tuple[np.ndarray, np.ndarray]]  # samples (N, 7), and the seconds before each (N,)
 
-CHUNK_SECONDS, CHUNK_SAMPLES = 4000, 250_000  # the most model time and samples in one call, which bounds memory
+CHUNK_SECONDS, CHUNK_SAMPLES = 1250, 125_000  # the most model time and samples in one call, which stay in cache
 SHORTEST_GAP_SECONDS = 3.0  # that the front end still takes for a long one
 FREE_GAP_SECONDS = 3600
 
@@ -48,8 +48,8 @@ def log_frames(framer: Framer, chunks: Chunks, device: torch.device) -> Iterator
 
 
 def sample_rows(accel: np.ndarray, gyro: np.ndarray, speed: np.ndarray | None) -> np.ndarray:
-    """(N, 7) float32."""
-    rows = np.empty((len(accel), 7), np.float32)
+    """(N, 7) float32, stored column by column as the framer reads them."""
+    rows = np.empty((7, len(accel)), np.float32).T
     rows[:, :3], rows[:, 3:6], rows[:, 6] = accel, gyro, np.nan if speed is None else speed
     return rows
 
@@ -113,4 +113,4 @@ def log_chunks(recording: Recording, clock: Clock, tail_seconds: float) -> Itera
         if rows.stop < len(dt):
             yield samples, dt[rows]
         else:
-            yield np.concatenate([samples, samples[-1:]]), np.append(dt[rows], np.float32(tail_seconds))
+            yield np.hstack([samples.T, samples[-1:].T]).T, np.append(dt[rows], np.float32(tail_seconds))

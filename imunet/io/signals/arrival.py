@@ -6,14 +6,14 @@ _RUSHED = 0.25  # of the true step; rows this close together came in one batch
 _MOSTLY = 0.4  # the share of such rows in batches of two, less some chance
 _SENSOR_STEPS = (2.2e-3, 0.125)  # s; what a sensor that really pauses would keep to between pauses
 _LONGEST_BATCH_SECONDS = 5.0
-_MOST_ROWS = 50_000
+MOST_ROWS = 50_000
 _SMOOTHED_BATCHES = 3  # on each side
 
 
 def steady_step(stamps: np.ndarray) -> float:
     """The step between ordered rows over spans that are longer than any batch."""
     rows = int(np.clip(len(stamps) // 4, 1, 1024))
-    stride = 1 + len(stamps) // _MOST_ROWS
+    stride = 1 + len(stamps) // MOST_ROWS
     spans = stamps[rows::stride] - stamps[:-rows:stride]
     low, high = np.quantile(spans, [0.1, 0.7])
     return float(spans[(spans >= low) & (spans <= high)].mean() if len(spans) > 9 else spans.mean()) / rows
@@ -24,7 +24,7 @@ def is_batched(stamps: np.ndarray, values: np.ndarray, unit_sizes: list[float]) 
 
     (N, C) `values` show which it is, unless they are all noise. `unit_sizes` are those that the stamps may be in.
     """
-    stamps, values = stamps[:_MOST_ROWS], np.nan_to_num(values[:_MOST_ROWS].astype(np.float64))
+    stamps = stamps[:MOST_ROWS]
     if len(stamps) < 20:
         return False
     steps = np.diff(stamps)
@@ -32,6 +32,7 @@ def is_batched(stamps: np.ndarray, values: np.ndarray, unit_sizes: list[float]) 
     batches = np.count_nonzero(~rushed)
     if rushed.mean() < _MOSTLY or batches < 3:
         return False
+    values = np.nan_to_num(values[:MOST_ROWS].astype(np.float64))
     changes, size = np.abs(np.diff(values, axis=0)), len(stamps) // batches
     within, across = changes[rushed].mean(axis=0), changes[~rushed].mean(axis=0)
     if across.sum() > 3 * within.sum():
@@ -58,7 +59,7 @@ def restamped(time: np.ndarray, values: np.ndarray, notes: list[str]) -> np.ndar
         notes.append(f"Rows were stamped on arrival, about {counts.mean():.0f} at a time, and were spread evenly.")
     else:  # a link that stalls now and then, and catches up
         is_stall = (counts >= 4) & (waits > 0.08) & (np.abs(waits / (counts * step) - 1) < 0.3)
-        if not is_stall.any() or rushed[:_MOST_ROWS].mean() >= _MOSTLY:  # then the clumps are real bursts
+        if not is_stall.any() or rushed[:MOST_ROWS].mean() >= _MOSTLY:  # then the clumps are real bursts
             return time
         rows = np.flatnonzero(~(np.repeat(is_stall, counts) & np.r_[rushed, False]))
         stamps = time[rows]

@@ -57,8 +57,8 @@ def find_slow_time_unit(stamps: np.ndarray, likely: tuple[str, float]) -> tuple[
 
 def _is_smooth(values: np.ndarray) -> bool:
     """Whether neighbouring rows differ much less than any two rows do, as they would not if seconds apart."""
-    some = np.nan_to_num(values[:_MOST_SAMPLED].astype(np.float64))
-    return len(some) > 10 and bool((np.diff(some, axis=0).var(axis=0) < 0.6 * some.var(axis=0)).any())
+    some = np.nan_to_num(values[:_MOST_SAMPLED].T.astype(np.float64, order="C"))
+    return len(values) > 10 and bool((np.diff(some).var(axis=1) < 0.6 * some.var(axis=1)).any())
 
 
 def find_time_unit(stamps: np.ndarray, declared: str | None, motion: np.ndarray) -> tuple[str, float]:
@@ -66,9 +66,9 @@ def find_time_unit(stamps: np.ndarray, declared: str | None, motion: np.ndarray)
 
     Motion sensors run at 2 to 450 Hz, which leaves one unit at most.
     """
-    rows = np.flatnonzero(np.isfinite(stamps[: 10 * _MOST_SAMPLED]))
+    rows = np.flatnonzero(np.isfinite(stamps[: 10 * _MOST_SAMPLED]))[: arrival.MOST_ROWS]
     some, is_smooth = np.sort(stamps[rows]), _is_smooth(motion)
-    is_batched = arrival.is_batched(some, motion[rows], list(_SIZES.values()))
+    is_batched = arrival.is_batched(some, motion.take(rows, 0), list(_SIZES.values()))
     step = arrival.steady_step(some) if is_batched else usual_step(some)
     if not step > 0:
         return "s", 1.0
