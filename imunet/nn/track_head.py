@@ -118,8 +118,11 @@ class TrackHead(nn.Module):
         logits = sides.reshape(features.history.shape[0], -1, len(self.side_signs) * self.hmm.num_states)
         return logits @ self.side_mean if self.mirrored else logits
 
-    def forward(self, signals: Signals, memory: Memory) -> Scores:
+    def forward(self, signals: Signals, memory: Memory, leans: Sequence[float] = ()) -> Scores:
+        """`leans` has the nats by which each class is favoured at every step."""
         logits = signals.in_chunks(lambda chunk: self.logits(chunk, memory), 1)
+        if any(leans):
+            logits = logits + self.membership @ self.membership.new_tensor(leans)
         if not self.use_hmm:
             phases = logits.softmax(-1)
         elif self.causal:

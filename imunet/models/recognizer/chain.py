@@ -90,13 +90,19 @@ class Chain(nn.Module):
         signals = signals.with_rows(self.motion.outputs, self.motion(signals, memory / "motion"))
         return signals.with_rows(SHAKES, shakes(signals, memory / "shakes")) if self.reads_shakes else signals
 
-    def forward(self, aligned: Tensor, memory: Memory) -> tuple[dict[str, Scores], Signals]:
-        """Each head's scores, `delay(track)` steps late, and the filtered signals, `reach.still` steps late."""
+    def forward(
+        self, aligned: Tensor, memory: Memory, leans: Mapping[str, float] | None = None
+    ) -> tuple[dict[str, Scores], Signals]:
+        """Each head's scores, `delay(track)` steps late, and the filtered signals, `reach.still` steps late.
+
+        `leans` favours the classes that it names by so many nats at each step.
+        """
+        by_track = {track: [(leans or {}).get(name, 0.0) for name in names] for track, names in self.classes.items()}
         sensed = self.sensed(aligned)
-        scores = {"still": self.head("still")(sensed, memory / "still")}
+        scores = {"still": self.head("still")(sensed, memory / "still", by_track["still"])}
         signals = self.filtered(sensed, scores["still"].classes[..., 1], memory)
         for index, track in enumerate(list(self.classes)[1:]):
-            scores[track] = self.head(track)(signals, memory / f"head{index}")
+            scores[track] = self.head(track)(signals, memory / f"head{index}", by_track[track])
         return scores, signals
 
 

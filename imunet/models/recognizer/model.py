@@ -26,8 +26,13 @@ from imunet.nn.signals import Signals
 from imunet.registry import register
 from imunet.vocabulary import GRAVITY, NONE, STATES
 
+LANE_CHANGES = [kind for kind in EVENT_CLASSES["lateral"] if kind.endswith("lane_change")]
 FRESH_STEPS = 25
+UNNOTICED_STEPS = 4  # live, a swerve may have peaked this long before it is told from a turn
 LEAD_STEPS = 7  # live, a hand is on the device for this long before that is plain
+# Nats for each step. Live, a false stop wrecks the filter's speed and a missed push is lost, whereas a late stop costs
+# a moment and a false push must still pass the test of a finished event. Training leaves these out, or would undo them.
+LIVE_LEANS = {"still": -0.5, "stationary": -0.5, "accelerate": 0.1, "brake": 0.1}
 
 
 @register("recognizer")
@@ -85,7 +90,7 @@ class Recognizer(StepModel):
         return [track for track, names in self.tracks.items() if not set(names).isdisjoint(classes)]
 
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
-        scores, signals = chain(aligned.signals, memory)
+        scores, signals = chain(aligned.signals, memory, LIVE_LEANS if chain.causal else None)
         reach = chain.reach
         measured = chain.measures(signals, memory / "measures")
         yaw, known, still = memory.delay("late", signals.pick(("yaw", "known", "still")).mT, reach.event).split(1, -1)
@@ -124,6 +129,10 @@ class Recognizer(StepModel):
             # A live filter that gains its axes in mid-turn takes part of the pull for a bank.
             fresh = memory.highest("fresh", (~known).to(still.dtype), FRESH_STEPS) > 0.5 if chain.causal else ~known
             along = {"longitudinal": pedal, "lateral": torch.where(fresh, measured.horizontal, sideways)}
+            if chain.causal and "lateral" in self._tracks_with(LANE_CHANGES):
+                is_shift = among(event_probs["lateral"], self.tracks["lateral"], LANE_CHANGES)
+                lately = memory.highest("unnoticed", along["lateral"].abs(), UNNOTICED_STEPS)
+                along["lateral"] = torch.where(is_shift, lately, along["lateral"])
             for track in self._tracks_with(self.vertical):
                 jolt = memory.delay(f"{track}_jolt", signals["jolt"][..., None], reach.event)
                 is_vertical = among(event_probs[track], self.tracks[track], self.vertical)
