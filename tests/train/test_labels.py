@@ -1,11 +1,14 @@
 """Tracks, spellings and splits, from label files as users write them."""
 
+import gzip
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 
 from imunet.errors import InputError
-from imunet.io import Label, write_labels
+from imunet.io import Label, write_labels, write_log
+from imunet.simulate import simulate_drive
 from imunet.train.data.examples import classes_of
 from imunet.train.data.finding import LogSource, labelled_logs
 from imunet.train.data.label_files import LabelFinder, PackedLabels
@@ -101,3 +104,20 @@ def test_a_label_file_is_chosen_by_name_and_errors_name_the_right_one(tmp_path):
     (tmp_path / "a.labels.csv").unlink()
     with pytest.raises(InputError, match=r"a\.states\.csv, row 2: the class 'parked'"):
         classes_of(labelled_logs([tmp_path]))
+
+
+@pytest.mark.parametrize("copy", ["b.csv.gz", "b.parquet"])
+def test_a_training_log_that_was_saved_again_is_no_test_log(tmp_path, monkeypatch, copy):
+    monkeypatch.chdir(tmp_path)
+    log = simulate_drive(20, 0).recording
+    for name in ("drives/a", "held/b", "held/c"):
+        write_labels(tmp_path / f"{name}.labels.csv", [Label(1, 3, "brake")])
+    write_log(tmp_path / "drives/a.csv", log)
+    write_log(tmp_path / "held/c.csv", replace(log, gyro=-log.gyro))
+    assert [drive.name for drive in DriveData("drives", test_logs="held").drives["test"]] == ["c"]
+    if copy.endswith(".gz"):
+        (tmp_path / "held" / copy).write_bytes(gzip.compress((tmp_path / "drives/a.csv").read_bytes()))
+    else:
+        write_log(tmp_path / "held" / copy, log)
+    with pytest.raises(InputError, match=rf"{copy} is a test log, .* as drives.a\.csv"):
+        _ = DriveData("drives", test_logs="held").drives

@@ -8,6 +8,7 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from imunet.batch import gather_logs
 from imunet.errors import InputError
+from imunet.io.results.origin import Identities, data_of, full_path
 from imunet.io.trips import has_keys
 from imunet.report.wording import counted
 from imunet.train.data.cache import DEFAULT_CACHE
@@ -55,6 +56,26 @@ def labelled_logs(
         complete = tuple(placer.event_tracks) if lists_every_event else ()
         placed_logs.append(replace(log, labels=known, complete=complete, unknown=unknown))
     return placed_logs
+
+
+def check_apart(test: Sequence[LabelledLog], others: Sequence[LabelledLog], source: LogSource) -> None:
+    """Refuse a test log whose samples are also trained or validated on, in whatever file they are saved."""
+    if not (test and others):
+        return
+    drives = [*others, *test]
+    # Labels from speed have been surveyed already, so asking in the same way reads nothing again.
+    survey = Survey(source.reading, source.by if source.from_speed else [], source.from_speed, source.cache)
+    surveyed = survey.of([drive.log for drive in drives if not drive.part])
+    whole = {full_path(log): trips[0].origin for log, trips in surveyed}
+    origins = [drive.part.origin if drive.part else whole[full_path(drive.log)] for drive in drives]
+    identities = list(map(data_of, map(Identities(origins).of, origins)))
+    taken = dict(zip(identities, others, strict=False))
+    for drive, identity in zip(test, identities[len(others) :], strict=True):
+        if twin := taken.get(identity):
+            copy = "" if drive.title == twin.title else f", as {twin.title}"
+            raise InputError(
+                f"{drive.title} is a test log, but is also in data.logs or data.val_logs{copy}; keep it apart"
+            )
 
 
 def _from_speed(logs: Sequence[Path], source: LogSource, named: str) -> list[tuple[LabelledLog, bool]]:

@@ -1,6 +1,5 @@
 """The drives that a run trains, validates, tests and predicts on."""
 
-import filecmp
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,13 +17,12 @@ from imunet.batch import gather_logs
 from imunet.errors import InputError
 from imunet.io import ReadOptions, find_logs
 from imunet.io.find import log_name
-from imunet.io.results.origin import data_of
 from imunet.io.trips.keys import column_names
 from imunet.report.fleet import is_fleet_file
 from imunet.report.wording import counted
 from imunet.train.data.cache import DEFAULT_CACHE
 from imunet.train.data.examples import MIN_EXAMPLES, DriveSource, Example, LabelledLog, own_logs
-from imunet.train.data.finding import LogSource, labelled_logs
+from imunet.train.data.finding import LogSource, check_apart, labelled_logs
 from imunet.train.data.label_files import LabelFinder
 from imunet.train.data.shards import Crops, PreparedRows, plan_shards, write_shards
 from imunet.train.data.simulated import simulated_drives
@@ -172,6 +170,10 @@ class DriveData(LightningDataModule):
     def _options(self, log: Path) -> Reading | None:
         return self.reading(log)[1]
 
+    @property
+    def _source(self) -> LogSource:
+        return LogSource(self.reading, self.finder, self.by, self.from_speed, self.cache)
+
     def _check_patterns(self) -> None:
         """A mistyped pattern would leave its logs with the wrong units or mount."""
         given = (self.logs, self.val_logs, self.test_logs, self.predict_logs)
@@ -226,7 +228,7 @@ class DriveData(LightningDataModule):
         """Each split's drives. Assign to it to train on a selection of your own."""
         self._refuse_idle_settings()
         own, val, test = self._labelled()
-        _check_apart(test, [*own, *val])
+        check_apart(test, [*own, *val], self._source)
         if val:
             held = {log.title for log in val}
             own = [log for log in own if log.title not in held]
@@ -240,8 +242,8 @@ class DriveData(LightningDataModule):
         """The three settings' logs. They are read together, so that a class has one track in all of them."""
         settings = {"logs": self.logs, "val_logs": self.val_logs, "test_logs": self.test_logs}
         paths = [path for logs in settings.values() for path in _paths(logs)]
-        source, labelled = LogSource(self.reading, self.finder, self.by, self.from_speed, self.cache), defaultdict(list)
-        for log in labelled_logs(paths, source, self.homes, self.ignore) if paths else []:
+        labelled = defaultdict(list)
+        for log in labelled_logs(paths, self._source, self.homes, self.ignore) if paths else []:
             labelled[log.log.resolve()].append(log)
         self._check_patterns()
         if unused := self.finder.unused_corrections():
@@ -331,21 +333,3 @@ class DriveData(LightningDataModule):
         trainer: Any = self.trainer
         logs: Any = [*map(str, self.to_predict), *[""] * (-len(self.to_predict) % trainer.world_size)]
         return DataLoader(logs, sampler=DistributedSampler(logs, trainer.world_size, trainer.global_rank, False))
-
-
-def _check_apart(test: list[LabelledLog], others: list[LabelledLog]) -> None:
-    """Refuse a test log that is also trained or validated on, under its own name or as a copy."""
-
-    def likeness(drive: LabelledLog) -> int | str:
-        return data_of(drive.part.origin.content) if drive.part else drive.log.stat().st_size
-
-    alike: dict[int | str, list[LabelledLog]] = {}
-    for other in others if test else []:
-        alike.setdefault(likeness(other), []).append(other)
-    for drive in test:
-        for twin in alike.get(likeness(drive), []):
-            if drive.part or drive.log.samefile(twin.log) or filecmp.cmp(drive.log, twin.log, shallow=False):
-                copy = "" if drive.title == twin.title else f", as {twin.title}"
-                raise InputError(
-                    f"{drive.title} is a test log, but is also in data.logs or data.val_logs{copy}; keep it apart"
-                )

@@ -1,13 +1,13 @@
-"""What training must know of a fleet before it starts: the trips of its tables, and the labels that speed gives.
+"""What training must know of a fleet before it starts: the trips of its tables, the labels that speed gives,
+and which logs are copies.
 
-Both take a pass over the data, so they are kept beside the shards. A table cannot be read from its middle, so each
+Each takes a pass over the data, so it is kept beside the shards. A table cannot be read from its middle, so each
 trip's samples get a file of their own.
 """
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
@@ -74,7 +74,7 @@ class Survey(TripLoop[Labeller | None, Surveyed, Surveyed]):
         }
         found = {path: _read_index(index) for path, index in indexes.items()}
         if missing := [given[path] for path, trips in found.items() if trips is None]:
-            work = "Labelling {} from speed" if self.from_speed else "Looking for trips in {}"
+            work = "Labelling {} from speed" if self.from_speed else "Surveying {}"
             rank_zero_info(work.format(counted(len(missing), "file")))
             with closing(self.run(missing, labeller if self.from_speed else lambda: None)) as outcomes:
                 for path, group in groupby(outcomes, lambda trip: trip.origin.path):
@@ -94,7 +94,6 @@ class Survey(TripLoop[Labeller | None, Surveyed, Surveyed]):
             arrays = {name: values for name in _ARRAYS if (values := getattr(recording, name)) is not None}
             with atomic_path(samples) as temporary:
                 np.savez(temporary, mount=recording.mount or "", **arrays)
-        origin = origin if trip.is_part else replace(origin, sketch=None)
         return Surveyed("", origin, float(recording.time[-1]), samples, PackedLabels(labels))
 
     def _failure(self, origin: Origin, reason: str) -> Surveyed:
