@@ -212,6 +212,19 @@ def test_sensor_logger_without_metadata_asks_for_the_sign(drive, bundle):
     drive.check(read_log(path, ReadOptions(negate="accel")))
 
 
+@pytest.mark.parametrize(("zone", "hours"), [("Asia/Kolkata", 5.5), ("Nowhere/Known", 0), ("", 0)])
+def test_sensor_logger_starts_in_the_phones_time_zone(drive, bundle, zone, hours):
+    start = read_log(bundle(sensor_logger(drive, 1, f"recording timezone,platform\n{zone},android"))).start
+    assert start.utcoffset().total_seconds() == 3600 * hours
+    assert start.timestamp() == pytest.approx(nanos(drive)[0] / 1e9, rel=0, abs=1e-3)
+
+
+def test_phyphox_starts_in_the_phones_time_zone(drive, bundle):
+    clock = "event,experiment time,system time,system time text\nSTART,0,1.75E9,2025-06-15 11:06:40.000 UTC-04:00\n"
+    recording = read_log(bundle({"Raw Data.csv": drive.text(), "meta/time.csv": clock, "meta/device.csv": "a,b\n"}))
+    assert recording.start.isoformat() == "2025-06-15T11:06:40-04:00"
+
+
 def test_sensor_logger_json(drive, save):
     records = [{"sensor": "Metadata", "platform": "ios", "version": "3"}]
     for name, content in sensor_logger(drive, -1, None).items():

@@ -131,7 +131,7 @@ class _Assembly:
                 "left_right": self.left_right,
             },
             list(dict.fromkeys(self.notes)),
-            calendar.plausible(calendar.later(zero, start)),
+            calendar.in_zone(calendar.plausible(calendar.later(zero, start)), self.layout.zone),
         )
         return _with_opening_gap(recording) if is_late else recording
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 
@@ -27,6 +27,13 @@ def later(zero: datetime | None, seconds: float) -> datetime | None:
 def plausible(moment: datetime | None) -> datetime | None:
     """`moment`, if a log can have been recorded then."""
     return moment if moment and moment.year in _YEARS else None
+
+
+def in_zone(moment: datetime | None, zone: tzinfo | None) -> datetime | None:
+    """`moment` at the offset that `zone` had then. It is fixed, so that adding seconds is right when clocks change."""
+    if not (moment and moment.tzinfo and zone):
+        return moment
+    return moment.astimezone(timezone(moment.astimezone(zone).utcoffset() or timedelta()))
 
 
 def seconds_between(first: datetime, second: datetime) -> float:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta, tzinfo
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
+from zoneinfo import ZoneInfo
 
 from imunet.errors import InputError
 from imunet.io.names import QUANTITIES, logger_of, meaning, sensor_in_name
@@ -42,6 +43,7 @@ class LogSheets:
     logger: str | None = None
     platform: str | None = None  # "ios" if the accelerometer is in Apple's sign, "unknown" if it may be
     notes: list[str] = field(default_factory=list)
+    zone: tzinfo | None = None  # where it was recorded, for a clock that counts Unix time
 
 
 def is_logger_folder(folder: Path) -> bool:
@@ -124,7 +126,8 @@ def files_layout(files: list[File], options: ReadOptions) -> LogSheets:
 def _with_metadata(sheets: list[Sheet], files: list[File]) -> LogSheets:
     for file in files:
         if re.search(r"(^|/)(meta/time|Metadata Time)\.csv$", file.name):
-            return LogSheets(_with_phyphox_clock(sheets, _records(file)), "phyphox")
+            events = _records(file)
+            return LogSheets(_with_phyphox_clock(sheets, events), "phyphox", zone=_zone(events))
     if not any(logger_of(sheet.header) == "Sensor Logger" for sheet in sheets):
         return LogSheets(sheets)
     records = [record for file in files if file.stem.casefold() == "metadata" for record in _records(file)]
@@ -136,7 +139,17 @@ def _with_metadata(sheets: list[Sheet], files: list[File]) -> LogSheets:
     for sheet in sheets:
         if sheet.name.casefold() == "accelerometer":
             sheet.name = "Linear Accelerometer"
-    return LogSheets(sheets, "Sensor Logger", None if metadata.get("standardisation") == "true" else platform)
+    is_standard = metadata.get("standardisation") == "true"
+    return LogSheets(sheets, "Sensor Logger", None if is_standard else platform, zone=_zone(records))
+
+
+def _zone(records: list[dict[str, str]]) -> tzinfo | None:
+    """Sensor Logger names the phone's time zone, and phyphox ends its stamps with the offset."""
+    with suppress(LookupError, ValueError, OSError):
+        if name := records[0].get("recordingtimezone"):
+            return ZoneInfo(name)
+        return datetime.strptime(records[0]["systemtimetext"].rpartition("UTC")[2], "%z").tzinfo
+    return None
 
 
 def _records(file: File) -> list[dict[str, str]]:
