@@ -93,6 +93,14 @@ def test_motion_settles_the_unit_of_speed(drive, extra, factor):
     np.testing.assert_allclose(recording.speed, drive.speed, rtol=1e-5)
 
 
+@pytest.mark.parametrize("factor", [1, 3.6])
+def test_a_late_speed_shows_its_unit_on_a_straight_road(make_drive, factor):
+    drive = make_drive(road="parked")
+    drive.accel[:, 0] += 1.5 * np.cos(drive.time / 2)
+    late = 12 + 3 * np.sin((drive.time - 1.5) // 1 / 2)
+    np.testing.assert_allclose(read_log(drive.columns(speed=late * factor)).speed, late, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("factor", "cause"), [(0, "kept one value"), (100, "--speed-unit")])
 def test_a_speed_that_fits_nothing_is_left_out(drive, factor, cause):
     recording = read_log(drive.columns(speed=drive.speed * factor))

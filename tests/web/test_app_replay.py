@@ -100,6 +100,13 @@ def test_only_a_repair_gets_a_note(phone, log):
     assert np.isnan(unfit["rows"][:, 7]).all()
 
 
+def test_a_late_speed_shows_its_unit_on_a_straight_road(phone):
+    time = np.arange(700) / 10
+    late = 12 + 3 * np.sin((time - 1.5) // 1 / 2)
+    log = np.column_stack([time, 1.5 * np.cos(time / 2), 0 * time, 9.81 + 0 * time, np.zeros((700, 3)), late]).round(5)
+    np.testing.assert_allclose(read(phone, as_csv(scaled(log, speed=3.6)))["rows"], log, atol=1e-9)
+
+
 def test_degrees_are_found_where_the_gyroscope_shows_little_but_its_bias(phone, log):
     log[:, 4:7] = [0, 0, 0.05]
     log[:, 3] += 3 * np.sin(40 * log[:, 0]) * (log[:, 0] // 1 % 3 == 0)  # bumps leave no calm stretch

@@ -3,6 +3,8 @@ import { ACCEL, GYRO } from "../drive/samples.js";
 
 const LEVEL = 0.85; // cosine of the most that a car's own accelerations tilt the reading
 const WALKING = 0.15; // of gravity, RMS
+const LAGS = [0, 1, 2]; // seconds by which GPS speed may be late
+const SMOOTH_SECONDS = 4; // these even out its steps
 
 export const dot = (first, second) => first.reduce((sum, value, axis) => sum + value * second[axis], 0);
 export const less = (first, second, times = 1) => first.map((value, axis) => value - times * second[axis]);
@@ -58,10 +60,24 @@ export function driving(seconds) {
   });
 }
 
+/** As a `fit` to `speedChange`, for a speed that comes late and in steps: over some seconds, at the best lag. */
+export function fitLateSpeed(seconds) {
+  const fits = LAGS.map((lag) => {
+    const spans = seconds.flatMap(({ time }, index) => {
+      const [first, last] = [seconds[index + lag], seconds[index + lag + SMOOTH_SECONDS]];
+      if (!(last?.time - time < 1.3 * (lag + SMOOTH_SECONDS))) return []; // some of it is no driving
+      const forces = seconds.slice(index, index + SMOOTH_SECONDS).map(({ horizontal }) => horizontal);
+      return { horizontal: byAxis(forces, mean), change: (last.speed - first.speed) / (last.time - first.time) };
+    });
+    return fit(spans, ({ change }) => change, 40);
+  });
+  return fits.reduce((best, other) => (other.correlation > best.correlation ? other : best));
+}
+
 /** Regresses horizontal acceleration on `signalOf(second)`. Gives the slope's size, and the correlation along it. */
-export function fit(seconds, signalOf) {
+export function fit(seconds, signalOf, least = 12) {
   const known = seconds.filter((second) => Number.isFinite(signalOf(second)));
-  if (known.length < 12) return { slope: NaN, correlation: 0 };
+  if (known.length < least) return { slope: NaN, correlation: 0 };
   const [signals, forces] = [known.map(signalOf), known.map((second) => second.horizontal)];
   const [meanSignal, meanForce] = [mean(signals), byAxis(forces, mean)];
   const signal = signals.map((value) => value - meanSignal);

@@ -2,7 +2,7 @@
 import { Route } from "../drive/route.js";
 import { COLUMNS, GRAVITY, SPEED } from "../drive/samples.js";
 import { COLUMNS_OF, UNITS } from "./header.js";
-import { bySecond, driving, fit, less, middle, quantile, size } from "./seconds.js";
+import { bySecond, driving, fit, fitLateSpeed, less, middle, quantile, size } from "./seconds.js";
 
 const TURNING = 0.12; // rad/s
 const SHARP = 0.6; // rad/s
@@ -78,9 +78,9 @@ function measureSpeedUnit(samples, seconds) {
   if (turning.length >= 4 && turns.correlation > CLEAR)
     return { measured: turns.slope, isPrecise: turns.correlation > 0.88 };
   const pushes = fit(seconds, ({ speedChange }) => speedChange);
-  return pushes.correlation > 0.8
-    ? { measured: pushes.slope / PITCH_GAIN, isPrecise: pushes.correlation > 0.95 }
-    : null;
+  if (pushes.correlation > 0.8) return { measured: pushes.slope / PITCH_GAIN, isPrecise: pushes.correlation > 0.95 };
+  const late = fitLateSpeed(seconds);
+  return late.correlation > 0.8 ? { measured: late.slope / PITCH_GAIN, isPrecise: false } : null;
 }
 
 /** Undefined if the speed fits no unit. */

@@ -14,6 +14,7 @@ FASTEST_REVERSE = 4.0  # m/s; a slower turn may be taken backwards
 _LEVEL = 0.85  # cosine of the most that a car's own accelerations tilt the reading
 _STUCK_SECONDS = 10  # of one reading
 _STEP_HZ = (1, 2, 3)  # the rates at which people walk and run
+_LATE_SECONDS, _SMOOTH_SECONDS = 2, 4  # the most that GPS speed is taken to lag, and the span that evens out its steps
 _WALKING, _RUNNING = 1.0, 2.5  # m/s² RMS at those rates
 
 
@@ -129,3 +130,13 @@ class DrivingSeconds:
         change = np.full(len(speed), np.nan)
         change[1:-1] = (speed[2:] - speed[:-2]) / (self.time[2:] - self.time[:-2])
         return fit(change, self.horizontal, least=20)
+
+    def speeding_up_late(self, speed: np.ndarray) -> Fit:
+        """As `speeding_up`, for a speed that comes late and in steps: over some seconds, at the lag that fits best."""
+        span = _SMOOTH_SECONDS
+        if len(speed) <= span + _LATE_SECONDS:
+            return self.speeding_up(speed)
+        change = (speed[span:] - speed[:-span]) / (self.time[span:] - self.time[:-span])
+        force = np.lib.stride_tricks.sliding_window_view(self.horizontal, span, axis=0).mean(axis=2)
+        fits = (fit(change[lag:], force[: len(change) - lag], least=40) for lag in range(_LATE_SECONDS + 1))
+        return max(fits, key=lambda one: one.correlation)

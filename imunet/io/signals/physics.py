@@ -204,6 +204,9 @@ def _measured_speed_unit(
     forward = driving.speeding_up(speed)
     if forward.correlation > 0.8:
         return forward.size / _PITCH_GAIN, forward.correlation > 0.95, "that fits the accelerometer"
+    late = driving.speeding_up_late(speed)
+    if late.correlation > 0.8:
+        return late.size / _PITCH_GAIN, False, "that fits the accelerometer"
     return None
 
 
