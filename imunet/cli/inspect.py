@@ -2,17 +2,20 @@
 
 import argparse
 import json
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from imunet.cli.inspect_model import model_report, names_a_model
-from imunet.cli.reading import add_read_options, read_options
+from imunet.cli.reading import add_by_option, add_read_options, read_options
 from imunet.errors import InputError
-from imunet.io import Recording, read_log, require_motion
+from imunet.io import Recording, require_motion
+from imunet.io.find import log_name
 from imunet.io.recording import MAX_STEP_SECONDS
-from imunet.report.wording import mount_in_words
+from imunet.io.trips import split_trips
+from imunet.report.wording import counted, mount_in_words, source_in_words
 from imunet.vocabulary import check_mount
 
 _GAPS_SHOWN = 5
@@ -32,6 +35,7 @@ def run(command: str, argv: list[str]) -> int:
     )
     parser.add_argument("--mount", default="auto", help="as for recognize (default: auto)")
     parser.add_argument("--json", action="store_true", help="print the same facts as JSON")
+    add_by_option(parser)
     add_read_options(parser)
     args = parser.parse_args(argv)
     if names_a_model(args.log):
@@ -41,7 +45,9 @@ def run(command: str, argv: list[str]) -> int:
         print(model_report(args.log, args.json))
         return 0
     mount = check_mount(args.mount)
-    facts = _facts(read_log(args.log, read_options(args)), mount)
+    with closing(split_trips(args.log, read_options(args), args.by)) as trips:
+        trip = next(trips)  # the others have the same columns
+    facts = _facts(trip.read(trip.name(log_name(args.log))), mount) | {"keys": trip.keys, "trips": trip.in_table}
     print(json.dumps(facts, indent=2) if args.json else "\n".join(_lines(facts)))
     return 0
 
@@ -71,18 +77,11 @@ def _facts(recording: Recording, mount: str) -> dict[str, Any]:
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    time, gaps = facts["time"], facts["gaps"]
-    rows = [
-        ("log", facts["name"]),
-        ("format", facts["format"]),
-        ("length", f"{facts['seconds']:,} s, {facts['samples']:,} samples"),
-        ("time", f"{time['column'] or 'no column'} [{time['unit']}]"),
-    ]
-    several_tables = len({sensor["table"] for sensor in facts["sensors"].values()}) > 1
-    for role, sensor in facts["sensors"].items():
-        table = f"{sensor['table']}: " if several_tables else ""
-        rate = f" at {sensor['rate_hz']:.4g} Hz" if sensor["rate_hz"] else ""
-        rows.append((role, f"{table}{', '.join(sensor['columns'])} [{sensor['unit']}]{rate}"))
+    gaps, rows = facts["gaps"], [("log", facts["name"])]
+    if facts["trips"] > 1:
+        split = f"{counted(facts['trips'], 'trip')}, told apart by {', '.join(facts['keys'])}"
+        rows.append(("table", f"{split}; the rest is about the first to end"))
+    rows += [*source_in_words(facts), ("length", f"{facts['seconds']:,} s, {facts['samples']:,} samples")]
     longest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[:_GAPS_SHOWN])
     spans = ", ".join(f"{start:.1f} to {end:.1f} s" for start, end in longest)
     lost = sum(end - start for start, end in gaps)

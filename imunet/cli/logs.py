@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from imunet.batch import gather_logs
-from imunet.cli.reading import read_options
+from imunet.cli.reading import add_by_option, read_options
 from imunet.errors import InputError
 from imunet.io import ReadOptions
-from imunet.io.trips.keys import column_names
 from imunet.io.trips.partitions import part_files
 from imunet.vocabulary import check_mount
 
@@ -25,12 +24,7 @@ def add_log_options(parser: argparse.ArgumentParser, out: str) -> None:
         default="auto",
         help="auto (the default); three of the letters fblrud for where x, y and z point, such as flu; or earth",
     )
-    add(
-        "--by",
-        type=column_names,
-        metavar="COLUMN,...",
-        help="split a table into logs by these columns, or none (default: those that name devices, vehicles or trips)",
-    )
+    add_by_option(parser)
 
 
 def add_jobs_option(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,19 @@ import re
 
 from imunet.errors import InputError
 from imunet.io import ReadOptions
+from imunet.io.trips.keys import column_names
 from imunet.io.units import UNITS
 
 _QUANTITIES = ("time", "accel", "gyro", "speed")
+
+
+def add_by_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by",
+        type=column_names,
+        metavar="COLUMN,...",
+        help="split a table into logs by these columns, or none (default: those that name devices, vehicles or trips)",
+    )
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:

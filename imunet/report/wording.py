@@ -6,6 +6,12 @@ from pathlib import Path
 from typing import Any
 
 DIRECTIONS = {"f": "forward", "b": "back", "l": "left", "r": "right", "u": "up", "d": "down"}
+LEFT_RIGHT = {
+    "logger": "by the logger's known signs",
+    "positions": "borne out by the positions",
+    "mount": "borne out by the declared mount",
+    "option": "as --negate says",
+}
 REASONS = {"gap": "no samples", "handled": "device handled", "no_vehicle": "in no vehicle", "sensor": "sensor fault"}
 
 
@@ -35,6 +41,20 @@ def mount_in_words(mount: dict[str, Any] | None) -> str:
     axes = ", ".join(f"{axis} {DIRECTIONS[letter]}" for axis, letter in zip("xyz", mount["letters"], strict=True))
     text = f"{mount['letters']} ({axes}), {'found from the drive' if mount['setting'] == 'auto' else 'as declared'}"
     return text if mount["known_share"] > 0.99 else f"{text}, known for {mount['known_share']:.0%} of the log"
+
+
+def source_in_words(source: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A title and a line for the format, the clock and each sensor, such as `gx, gy, gz [rad/s] at 50 Hz`."""
+    lines = [("format", source["format"])] if "format" in source else []
+    if time := source.get("time"):
+        lines.append(("time", f"{time['column'] or 'no column'} [{time['unit']}]"))
+    sensors = source.get("sensors", {})
+    several_tables = len({sensor["table"] for sensor in sensors.values()}) > 1
+    for role, sensor in sensors.items():
+        table = f"{sensor['table']}: " if several_tables else ""
+        rate = f" at {sensor['rate_hz']:.4g} Hz" if sensor["rate_hz"] else ""
+        lines.append((role, f"{table}{', '.join(sensor['columns'])} [{sensor['unit']}]{rate}"))
+    return lines
 
 
 def quality_in_words(quality: dict[str, Any]) -> str:

@@ -17,6 +17,15 @@ def test_shows_columns_units_rate_gaps_and_mount(drive, save, capsys):
         assert fact in shown
 
 
+def test_a_table_of_trips_is_counted_and_one_is_shown(drive, save, capsys):
+    vans = np.where(drive.time < 30, "a", "b")
+    path = save(drive.text("time,ax,ay,az,device_id", drive.time, drive.accel, vans))
+    assert main(["inspect", str(path)]) == 0
+    shown = capsys.readouterr().out
+    for fact in ("drive-a", "2 trips, told apart by device_id", "29.95 s"):
+        assert fact in shown
+
+
 def test_options_and_a_log_that_cannot_be_recognised(drive, save, capsys):
     path = save(drive.text('"left, up",b,c', drive.accel * 2))
     options = ["--columns", "ax=left, up,ay=b", "--columns", "az=3", "--rate", "20", "--accel-unit", "0.5m/s2"]

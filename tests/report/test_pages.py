@@ -259,7 +259,7 @@ def test_on_a_phone_fingers_pinch_and_a_tapped_event_shows_its_chart_and_values(
 
 def test_users_names_stay_text(show, make_result):
     states, events = [(0, 600, MARKUP, 1)], [(1, 2, MARKUP, "", 1, None, None), (1.5, 3, "__proto__", "", 1, 0, 0)]
-    result = make_result(states, events, notes=[MARKUP], source={"columns": {MARKUP: [MARKUP]}}, model=MARKUP)
+    result = make_result(states, events, notes=[MARKUP], source={"format": MARKUP}, model=MARKUP)
     page = show(recording(name=MARKUP), result)
     assert page.inner_text("h1") == page.text_content("#events button span:nth-child(2)") == MARKUP
     assert MARKUP in page.inner_text("#quality")
