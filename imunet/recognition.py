@@ -143,4 +143,6 @@ def _name(log: Any) -> str:
 def _event_classes(finder: Finder, causal: bool) -> list[str] | None:
     if not isinstance(finder, StepFinder):
         return None
-    return [name for classes in finder.layout(causal).tracks.values() for name in classes[1:]]
+    names = [name for classes in finder.layout(causal).tracks.values() for name in classes[1:]]
+    has_turns = not {"left_turn", "right_turn"}.isdisjoint(names)  # any of which may prove to be a U-turn
+    return list(dict.fromkeys(names + ["u_turn"] * has_turns))

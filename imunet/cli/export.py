@@ -21,7 +21,9 @@ def run(command: str, argv: list[str]) -> int:
     from imunet.export.writer import export_model
     from imunet.models.files import read_model
 
-    difference = export_model(read_model(args.model), args.out, args.aggressive, args.offline)
+    model = read_model(args.model)
+    print("Exporting and checking the model, which can take a few minutes.", flush=True)
+    difference = export_model(model, args.out, args.aggressive, args.offline)
     print(f"Wrote {args.out}, {args.out.stat().st_size / 1e3:.0f} kB. It matches torch to {difference:.0e}.")
     vectors = args.vectors or args.out.with_suffix(".vectors")
     write_vectors(args.out, vectors)

@@ -41,8 +41,9 @@ def verdict(standings: Standings, figure: str, trained: Collection[str] = ()) ->
     sources = "recordings and seeds" if any(standings.runs(model) > 1 for model in pair) else "recordings"
     interval = f"{CONFIDENCE:.0%} interval over {sources} is {amount(lead.low)} to {amount(lead.high)}"
     if close := [f"“{other}”" for other, lead in leads.items() if lead.low <= 0]:
-        within = f"Its lead over {' and '.join(close)} is within the spread"
-        text = f"No clear winner on {figure}. “{best}” leads {gap}, and that gap's {interval}. {within}."
+        text = f"No clear winner on {figure}. “{best}” leads {gap}, and that gap's {interval}."
+        if len(others) > 1:
+            text += f" Its lead over {' and '.join(close)} is within the spread."
     else:
         text = f"“{best}” wins on {figure} {gap}. The gap's {interval}."
     if any(model in trained and standings.runs(model) == 1 for model in pair):
