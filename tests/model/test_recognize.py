@@ -59,6 +59,7 @@ def test_without_a_turn_pedals_are_reported_only_with_a_mount_or_speed(scripted)
     unaided = imunet.recognize(log)
     assert kinds(unaided) == []
     assert not unaided.summary["mount"]["known"]
+    assert "u_turn" in unaided.summary["classes"]
     assert any("accelerate and brake" in note for note in unaided.summary["notes"])
     assert kinds(imunet.recognize(log, mount="flu")) == ["accelerate", "brake"]
     speed = np.interp(log.time, [15, 20, 35, 39], [10, 20, 20, 8]).astype(np.float32)
