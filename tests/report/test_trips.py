@@ -53,6 +53,14 @@ def check(quick, logs):
     return run
 
 
+@pytest.mark.parametrize("ending", [",,,,,,,,\n" * 5, "Total,,1,2,3,4,5,6,\n", ",Total,1,2,3,4,5,6,\n"])
+def test_a_spreadsheets_trimmings_are_no_trip(quick, logs, check, ending):
+    table, path = interleaved(logs), quick.folder / "all.csv"
+    rows = (",".join(map(str, row.values())) + ".0\n" for row in table.to_pylist())  # as pandas writes the trips
+    path.write_text(",".join(table.column_names) + "\n" + "".join(rows) + ending)
+    check(path)
+
+
 @pytest.mark.parametrize("kind", ["parquet", "spilled", "shuffled", "csv", "zip", "hive", "parts"])
 def test_each_kind_of_table_is_split(quick, logs, check, kind, monkeypatch):
     table, path = interleaved(logs), quick.folder / "all"

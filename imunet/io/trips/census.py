@@ -10,13 +10,12 @@ import pyarrow as pa
 from imunet.errors import InputError
 from imunet.io.options import ReadOptions
 from imunet.io.trips.days import days_of, slots
-from imunet.io.trips.keys import ROWS_IN_A_TRIP, Key, Value, group_rows, is_odometer, key_columns, kind_of
+from imunet.io.trips.keys import LEAST_ROWS, ROWS_IN_A_TRIP, Key, Value, group_rows, is_odometer, key_columns, kind_of
 from imunet.io.trips.mixing import mixing_column
 from imunet.io.trips.order import time_column
 from imunet.io.trips.tables import LongTable
 
 MAX_TRIPS = 1_000_000
-_LEAST_ROWS = 3  # a value in fewer rows is a damaged line, and no reason to split a log
 _TAIL_ROWS = 20  # for each trip: those with a row so near the end of a cut file may go on past it
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _BLANK_SHARE = 0.25  # with fewer blank keys, or fewer others, the blanks are the same device's
@@ -125,5 +124,5 @@ class Census:
 
     def _values(self) -> list[set[Value]]:
         """Each key column's values, but for blanks and strays."""
-        usual = [key for key, count in self.counts.items() if count >= _LEAST_ROWS]
+        usual = [key for key, count in self.counts.items() if count >= LEAST_ROWS]
         return [{key[place] for key in usual} - {None} for place in range(len(self.names))]

@@ -16,6 +16,7 @@ from imunet.io.units import letters
 Value = str | int | None
 Key = tuple[Value, ...]
 
+LEAST_ROWS = 3  # a value in fewer rows is a damaged line, and no reason to split a log
 ROWS_IN_A_TRIP = 10  # with fewer on average, a column numbers the rows
 
 _ID = "(?:id|uuid|guid|key|name|no|nr|num|number|code|serial(?:no|number)?)"
@@ -28,6 +29,7 @@ _KINDS = {
 }
 _CALENDAR = re.compile(r".*(date|day)|year|month|week|hour|minute|dt|ds|yyyy|mm|dd|hh")
 _NEARBY = 1000  # whole numbers within this range serve as their own codes, which spares hashing them
+_WHOLE_WITH_POINT = re.compile(r"(\d+)[.,]0")
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
@@ -115,6 +117,8 @@ def _value(cell: Any) -> Value:
     if isinstance(cell, int) or (isinstance(cell, float) and cell.is_integer()):
         return int(cell)
     text = cell.hex() if isinstance(cell, bytes) else str(cell).strip()
+    if whole := _WHOLE_WITH_POINT.fullmatch(text):  # pandas writes numbers so once their column has a blank
+        return whole[1]
     return None if text in BLANKS else text
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from imunet.io.recording import Recording
 from imunet.io.tables.files import DAMAGE
 from imunet.io.trips.census import Census
 from imunet.io.trips.holding import Holding
-from imunet.io.trips.keys import Key, Value, key_columns, kind_of
+from imunet.io.trips.keys import LEAST_ROWS, Key, Value, key_columns, kind_of
 from imunet.io.trips.order import in_time_order
 from imunet.io.trips.tables import LongTable, open_table
 
 CUT_SHORT = "cut short"  # in each note of the reader's about a file that ends early
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _UNREADABLE = (*DAMAGE, pa.ArrowException, OSError)
 
 
@@ -78,7 +80,7 @@ def split_trips(
             census = Census(table, options, by) if table else None
             if census and census.counts and (by or is_folder or census.holds_several() or _is_ours_to_pick(census)):
                 gps = _gps_file(census, find_gps(path) if path and not is_folder else None)
-                yield from _parts(census, gps, Holding(cleanup))
+                yield from filterfalse(_is_trimming, _parts(census, gps, Holding(cleanup)))
             else:
                 yield Trip(log, options, census.shared_keys() if census else {})
         except _UNREADABLE as error:
@@ -104,6 +106,15 @@ def only_trip(log: Any, options: ReadOptions | None = None) -> Trip:
             "use imunet.recognize_trips, or the command imunet recognize"
         )
     return first
+
+
+def _is_trimming(trip: Trip) -> bool:
+    """Whether it is only a spreadsheet's empty rows, or its totals."""
+    is_named = any(value is not None and str(value).lower() not in _SUMMARIES for value in trip.keys.values())
+    if is_named or trip.in_table == 1 or trip.rows > MAX_SAMPLES:
+        return False
+    readings = [column for column in trip.log.columns if pa.types.is_floating(column.type)]
+    return max((np.isfinite(column.to_numpy()).sum() for column in readings), default=trip.rows) < LEAST_ROWS
 
 
 def _is_ours_to_pick(census: Census) -> bool:
