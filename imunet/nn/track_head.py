@@ -118,11 +118,11 @@ class TrackHead(nn.Module):
         logits = sides.reshape(features.history.shape[0], -1, len(self.side_signs) * self.hmm.num_states)
         return logits @ self.side_mean if self.mirrored else logits
 
-    def forward(self, signals: Signals, memory: Memory, leans: Sequence[float] = ()) -> Scores:
-        """`leans` has the nats by which each class is favoured at every step."""
+    def forward(self, signals: Signals, memory: Memory, leans: Tensor | None = None) -> Scores:
+        """`leans` (batch, time, classes) has the nats by which each class is favoured."""
         logits = signals.in_chunks(lambda chunk: self.logits(chunk, memory), 1)
-        if any(leans):
-            logits = logits + self.membership @ self.membership.new_tensor(leans)
+        if leans is not None:
+            logits = logits + leans @ self.membership.T
         if not self.use_hmm:
             phases = logits.softmax(-1)
         elif self.causal:

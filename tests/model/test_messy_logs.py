@@ -129,6 +129,15 @@ def test_a_faulty_speed_does_no_harm(model, drive, causal, fault):
     )
 
 
+@pytest.mark.parametrize("leap", [-8, 5])
+def test_a_glitch_in_the_speed_is_no_push(model, scripted, causal, leap):
+    log = scripted((10, 0, 0), (4, 1.5, 0), (30, 0, 0))
+    speed = np.interp(np.floor(log.time), [10, 14], [10, 16]) + leap * (np.abs(log.time - 31.5) < 1.5)
+    found = find(model, replace(log, speed=speed.astype(np.float32)), causal, "flu")
+    assert [(event.label, event.severity) for event in found.events] == [("accelerate", "normal")]
+    assert found.motion.speed[100:200] == pytest.approx(16, abs=abs(leap) / 2)
+
+
 def test_a_dropout_does_not_split_a_turn(model, scripted, causal):
     log = scripted((15, 0, 0), (7, 0, 14), (15, 0, 0))
     (turn,) = find(model, rows_of(log, np.abs(log.time - 18.5) > 0.9), causal).events
@@ -208,6 +217,8 @@ def test_the_wild_logs_pass_their_audit(shared, causal):
     assert figures["no_vehicle_events"] <= (4 if causal else 2)
     assert figures["no_vehicle_called_driving"] <= (0.05 if causal else 0.03)
     assert figures["false_share"] <= (0.04 if causal else 0.02)
+    assert figures["pedal_recall"] >= (0.92 if causal else 0.96)
+    assert figures["moving_called_stationary"] <= 0.002
 
 
 def test_the_real_drives_survive_their_faults(shared, causal):

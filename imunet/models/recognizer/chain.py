@@ -50,7 +50,7 @@ class Chain(nn.Module):
         event = max([1, *(self.head(track).ahead for track in config["events"])])
         state = self.head("state").ahead if "state" in self.classes else event
         self.causal, self.reach = mode == "causal", Reach(self.head("still").ahead, state, event)
-        self.measures = Measures(event)
+        self.measures = Measures(event, self.causal)
 
     def _head(self, track: str, names: Sequence[str], own: Mapping, mode: str, hmm: bool) -> TrackHead:
         taps = [Taps(**feature) for feature in own["features"]]
@@ -95,14 +95,19 @@ class Chain(nn.Module):
     ) -> tuple[dict[str, Scores], Signals]:
         """Each head's scores, `delay(track)` steps late, and the filtered signals, `reach.still` steps late.
 
-        `leans` favours the classes that it names by so many nats at each step.
+        `leans` favours the classes that it names by so many nats at each step at which forward is known.
         """
-        by_track = {track: [(leans or {}).get(name, 0.0) for name in names] for track, names in self.classes.items()}
+
+        def decide(track: str, signals: Signals, memory: Memory) -> Scores:
+            nats = [(leans or {}).get(name, 0.0) for name in self.classes[track]]
+            favour = signals["known"][..., None] * aligned.new_tensor(nats) if any(nats) else None
+            return self.head(track)(signals, memory, favour)
+
         sensed = self.sensed(aligned)
-        scores = {"still": self.head("still")(sensed, memory / "still", by_track["still"])}
+        scores = {"still": decide("still", sensed, memory / "still")}
         signals = self.filtered(sensed, scores["still"].classes[..., 1], memory)
         for index, track in enumerate(list(self.classes)[1:]):
-            scores[track] = self.head(track)(signals, memory / f"head{index}", by_track[track])
+            scores[track] = decide(track, signals, memory / f"head{index}")
         return scores, signals
 
 

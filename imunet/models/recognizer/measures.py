@@ -16,6 +16,7 @@ NOISY = 0.5  # m/s² of step-to-step noise at which a peak at 5 Hz is half smoot
 NOISE_MARGIN = 1.6  # of that noise: what it can still add to the highest point of a widely smoothed push
 PLAIN_PUSH = 1.8  # m/s²; only what lies above this loses that margin, so that gentle events keep their size
 ALERT_STEPS, ALERT_RATIO = 4, 1.8  # a push counts as at most this many times its recent mean, which a jolt has none of
+STEEPEST_SLOPE = 1.0  # m/s²; live, a push is at most this above what was felt, however a wrong speed pulls the filter
 _PUSHES = ("pedal", "sideways", "horizontal")
 
 
@@ -35,8 +36,9 @@ class Measures(nn.Module):
     nearby: Tensor
     latest: Tensor
 
-    def __init__(self, delay: int) -> None:
+    def __init__(self, delay: int, causal: bool) -> None:
         super().__init__()
+        self.causal = causal
         offsets = torch.arange(-PAST_STEPS, delay + 1.0)
 
         def narrow(centre: int) -> Tensor:
@@ -56,7 +58,10 @@ class Measures(nn.Module):
 
     def forward(self, signals: Signals, memory: Memory) -> Measured:
         steps, count = self.smoothing.shape[-1] - 1, len(_PUSHES)
-        pushes = memory.extend("pushes", signals.pick(_PUSHES), steps, dim=2)
+        pushes = signals.pick(_PUSHES)
+        if self.causal:
+            pushes = _within(pushes, signals.pick(["horizontal"]) + STEEPEST_SLOPE)
+        pushes = memory.extend("pushes", pushes, steps, dim=2)
         narrow, wide, rough = convolve(pushes, self.smoothing).unflatten(1, (count, -1)).unbind(2)
         variance = convolve(memory.extend("noise", rough * rough, steps, dim=2), self.nearby)
         noisiness = variance**2 * signals.pick(["sparseness"]) ** 4
@@ -72,5 +77,9 @@ class Measures(nn.Module):
         return Measured(pedal, sideways, horizontal, push.mT)
 
 
+def _within(values: Tensor, size: Tensor) -> Tensor:
+    return torch.minimum(torch.maximum(values, -size), size)
+
+
 def _toward_zero(values: Tensor, by: Tensor) -> Tensor:
-    return values - torch.minimum(torch.maximum(values, -by), by)
+    return values - _within(values, by)

@@ -8,6 +8,7 @@ from torch import Tensor
 from imunet.nn.frontend.aligned import Aligned
 from imunet.nn.frontend.compass import Compass, Votes
 from imunet.nn.frontend.evidence import PLAUSIBLE_SCALES, Evidence, road_vibration
+from imunet.nn.frontend.faults import speed_glitches
 from imunet.nn.frontend.framing import STEP_SECONDS
 from imunet.nn.frontend.sums import fading_sums
 from imunet.nn.frontend.trust import Trust
@@ -71,21 +72,23 @@ def align(
     yaw_bias = dot(device.quiet_gyro, up) / device.quiet_steps
     # A car cannot tilt for long, so the plain mean shows that bias well before any quiet spell does.
     tilting = step.gyro - (device.quiet_gyro + gravity.gyro) / (device.quiet_steps + gravity.steps)
+    horizontal = length(across(accel, up))
+    has_speed = trust.has_speed * (1 - speed_glitches(step.speed, step.has_speed, horizontal, memory / "glitches"))
     rows = Aligned(
         forward=dot(accel, forward),
         left=dot(accel, left),
         pitch=dot(tilting, left),
         roll=dot(tilting, forward),
         yaw=dot(step.gyro, up) - yaw_bias,
-        horizontal=length(across(accel, up)),
+        horizontal=horizontal,
         jolt=step.jolt,
         known=known,
         sure=sure.to(up.dtype),
         valid=trust.valid,
         reason=trust.reason,
         settling=trust.settling,
-        speed=step.speed * trust.has_speed,
-        has_speed=trust.has_speed,
+        speed=step.speed * has_speed,
+        has_speed=has_speed,
         sparseness=step.sparseness,
         energies=step.energies,
         levels=torch.cat([device.quiet_energies, device.moving_energies], 1),

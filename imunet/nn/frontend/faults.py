@@ -1,4 +1,4 @@
-"""What goes wrong with sensors: wild samples, one sensor that sticks, and a speed that stops being read."""
+"""What goes wrong with sensors: wild samples, one sensor that sticks, and a speed that stops being read or leaps."""
 
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ LIVELY_RATE, TURNING_RATE = 0.3 * DEGREE, 4 * DEGREE
 STUCK_STEPS = 8  # that speak against a frozen sensor, before it counts as stuck
 SAME_SPEED, STANDING_SPEED, SUDDEN_STOP = 0.01, 0.05, 9.0  # m/s
 STALE_STEPS_LIVE, STALE_STEPS_OFFLINE = 5, 20  # offline, a whole stop would go with its last, late readings
+LEAP_SPEED, LEAP_RATIO = 1.2, 1.3  # m/s in a second, beyond this many times the most push that was felt
+FIX_STEPS, FELT_STEPS, GLITCH_STEPS = 5, 20, 25  # between fixes; that a fix can be late by; that a glitch can last
 
 
 class GuardedFramer(Framer):
@@ -87,3 +89,14 @@ def stale_speed(windows: Windows, motions: Motions) -> Suspicion:
     against_standing = driven.to(speed.dtype) + 2 * STALE_STEPS_OFFLINE * dropped.to(speed.dtype)
     against = torch.where(standing, against_standing, 0.2 + pushed.to(speed.dtype))
     return Suspicion((~changed).to(speed.dtype), against * has_speed * windows.now.valid)
+
+
+def speed_glitches(speed: Tensor, has_speed: Tensor, push: Tensor, memory: Memory) -> Tensor:
+    """1 for some seconds after `speed` has leapt by more than the level `push` explains.
+
+    All are (batch, 1, time), in m/s and m/s².
+    """
+    before, had_speed = memory.delay("before", torch.cat([speed, has_speed], 1), FIX_STEPS, TIME).split(1, 1)
+    felt = memory.highest("felt", push, FELT_STEPS, TIME)
+    leaps = ((speed - before).abs() > LEAP_SPEED + LEAP_RATIO * felt).to(speed.dtype) * has_speed * had_speed
+    return memory.highest("leaps", leaps, GLITCH_STEPS, TIME)
