@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="+", choices=TABLES)
     parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[4] / "shared")
     parser.add_argument("--work", type=Path, default=Path("runs/tuning"))
+    parser.add_argument("--fleet", default="lorries", help="the simulated fleet's scenario")
     parser.add_argument("--hours", type=float, default=100, help="of the simulated fleet")
     parser.add_argument("--folds", type=int, help="of the real recordings; by default, one for each")
     args = parser.parse_args()

@@ -13,16 +13,15 @@ from imunet.simulate import RATE, SCENARIOS, simulate_drive
 
 from ..measures import MODES, find
 
-FLEET = "two_wheelers"
 TRAIN_SEED, TEST_SEED = 2000, 2001
 DRIVE_SECONDS, TEST_DRIVES, CAR_DRIVES = 600, 48, 24
 TEACHERS = {"from speed": "true", "true labels": "false"}
 
 
-def write_fleet(folder, hours):
+def write_fleet(folder, hours, scenario):
     for index in range(round(hours * 3600 / DRIVE_SECONDS)):
         if not (labels := folder / f"drive_{index:03}.labels.csv").exists():
-            drive = simulate_drive(DRIVE_SECONDS, (TRAIN_SEED, index), SCENARIOS[FLEET])
+            drive = simulate_drive(DRIVE_SECONDS, (TRAIN_SEED, index), SCENARIOS[scenario])
             write_log(folder / f"drive_{index:03}.parquet", replace(drive.recording, mag=None))
             write_labels(labels, drive.labels)
 
@@ -45,8 +44,8 @@ def scores(model, drives, causal):
 
 
 def gains(args):
-    work = args.work / f"fleet_{args.hours:g}"
-    write_fleet(work / "logs", args.hours)
+    work = args.work / f"{args.fleet}_{args.hours:g}"
+    write_fleet(work / "logs", args.hours, args.fleet)
     models = {"shipped": imunet.load_model()}
     for name, from_speed in TEACHERS.items():
         if not (output := work / name.replace(" ", "_") / "model.safetensors").exists():
@@ -57,12 +56,12 @@ def gains(args):
         models[name] = imunet.load_model(output)
 
     rows = {}
-    for title, scenario, count in (("fleet", FLEET, TEST_DRIVES), ("cars", "mixed", CAR_DRIVES)):
+    for title, scenario, count in (("fleet", args.fleet, TEST_DRIVES), ("cars", "mixed", CAR_DRIVES)):
         drives = [simulate_drive(DRIVE_SECONDS, (TEST_SEED, index), SCENARIOS[scenario]) for index in range(count)]
         for mode, causal in MODES.items():
             found = {name: scores(model, drives, causal) for name, model in models.items()}
             rows |= {f"{title}, {mode}, {name}": row for name, row in found.items()}
-            if scenario == FLEET:
+            if title == "fleet":
                 before, ours, best = found.values()
                 shares = {key: (ours[key] - before[key]) / (best[key] - before[key]) for key in before}
                 rows[f"{title}, {mode}, share of the gain"] = shares
