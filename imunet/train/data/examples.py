@@ -99,7 +99,7 @@ class LabelledLog:
         mount = (recording.mount or self.mount) if self.mount == "auto" else self.mount
         recording, end = require_motion(recording, mount), float(recording.time[-1])
         for label in self.labels:
-            if label.start < -OVERHANG_SECONDS or label.start >= end or label.end > end + OVERHANG_SECONDS:
+            if label.start < -OVERHANG_SECONDS or label.end > end + OVERHANG_SECONDS:
                 raise InputError(
                     f"{self.where(label)}: {label.label} from {label.start:g} to {label.end:g} s is outside its log, "
                     f"which lasts {end:.1f} s; times count from the log's first sample"
