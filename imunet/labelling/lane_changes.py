@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import correlate1d
+from scipy.ndimage import correlate1d, gaussian_filter1d
 
 from imunet.labelling.steps import HERTZ, grown
 
@@ -12,7 +12,9 @@ MARGIN_SHARE, LEAST_MARGIN_SECONDS = 0.2, 0.8  # of steady road that is looked a
 SLOWEST = 3.0  # m/s
 # Metres moved over, and the share of the sideways pull's variance that the wave explains.
 CLEAR_METRES, CLEAR_FIT = (2.3, 10.0), 0.88
-POSSIBLE_METRES, POSSIBLE_FIT = (1.6, 15.0), 0.38
+POSSIBLE_METRES, POSSIBLE_FIT = (1.6, 15.0), 0.7
+BLUR = 0.2  # a Gaussian's width, in half waves. Without it, a gyro's noise would hide a gentle wave from that fit.
+BLURRED_HEIGHT = np.exp(-((np.pi * BLUR) ** 2) / 2)
 GENTLE_PULL = 0.6  # m/s²; the road's own bends make waves as large as this
 
 
@@ -28,8 +30,9 @@ def find_lane_changes(speed: np.ndarray, yaw_rate: np.ndarray) -> LaneChanges:
     for seconds in SECONDS:
         half = round(seconds * HERTZ / 2)
         metres_per_height = (2 * half / HERTZ) ** 2 / (2 * np.pi) * (speed > SLOWEST)
-        height, fit = _waves(pull, half, road_terms=2)  # also where a curve tightens or opens meanwhile
-        metres = np.abs(height) * metres_per_height
+        blurred = gaussian_filter1d(pull, BLUR * half)
+        height, fit = _waves(blurred, half, road_terms=2)  # also where a curve tightens or opens meanwhile
+        metres = np.abs(height) / BLURRED_HEIGHT * metres_per_height
         maybe = (metres > POSSIBLE_METRES[0]) & (metres < POSSIBLE_METRES[1]) & (fit > POSSIBLE_FIT)
         possible |= grown(maybe, half / HERTZ + LEAST_MARGIN_SECONDS)
         height, fit = _waves(pull, half, road_terms=1)

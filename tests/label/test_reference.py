@@ -82,6 +82,13 @@ def test_the_lag_is_measured_and_taken_out(late, form):
     assert_events(labels, "lateral", LATERALS)
 
 
+def test_a_noisy_gyro_hides_no_gentle_lane_change_under_none():
+    noisy = sensed()
+    noisy.yaw_rate[:] += np.random.default_rng(2).normal(0, np.radians(2), len(TIME))
+    labels = settle(noisy, reference_speed(noisy, TIME, fixes()))
+    assert "none" not in names_at(labels, *GENTLE, "lateral")
+
+
 def test_states_and_quiet_time():
     labels = labelled(fixes(1))
     for start, end, state in [
