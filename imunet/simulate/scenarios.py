@@ -99,7 +99,7 @@ class Scenario:
     earth_axes: float = 0.0  # chance of a log in east, north, up axes
     gaps_per_hour: float = 0.0
     dropouts_per_hour: float = 0.0  # gaps of under 2 s
-    throttled: float = 0.0  # chance that a logger falls to 3 to 6 Hz for spells, as a phone's does to save power
+    throttled: float = 0.0  # chance that a logger falls to about 5 Hz for spells, as a phone's does to save power
     speed_faults: float = 0.0  # chance that the log's speed is late, or is lost or frozen now and then
     speed_lag: Range = (0, 0.9)  # s, of a speed without that fault
     speed_glitches_per_hour: float = 0.0  # a few fixes that are far too high or low, or 0

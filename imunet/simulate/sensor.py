@@ -16,7 +16,7 @@ from imunet.simulate.vehicle import Body
 
 METRES_PER_DEGREE = 111_320
 LOW_RATE = 10  # Hz; up to here, what the body and the holder do can alias too
-THROTTLED_RATES = (2.7, 6.0)  # Hz
+THROTTLED_RATE = 5  # Hz
 
 
 def _sample(signal: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -184,7 +184,5 @@ class Sensor:
                 add_at(lost[:-1], at, np.ones(int(log_uniform(rng, 0.2, longest) * self.rate)))
         if scenario.throttled and rng.random() < scenario.throttled:
             is_slow = np.sin(2 * np.pi * (time / rng.uniform(20, 200) + rng.random())) > rng.uniform(-0.3, 0.9)
-            pace = log_uniform(rng, *THROTTLED_RATES) * (1 + rng.uniform(0, 0.4) * np.sin(rng.uniform(3, 9) * time))
-            is_due = np.diff(np.floor(np.cumsum(pace) / self.rate), prepend=0) > 0
-            lost[1:-1] += (is_slow & ~is_due)[1:-1]
+            lost[1:-1] += (is_slow & (np.arange(len(time)) % max(round(self.rate / THROTTLED_RATE), 1) > 0))[1:-1]
         return lost == 0

@@ -70,7 +70,7 @@ def as_people_log(scenario: Scenario, rng: np.random.Generator) -> Scenario:
         gaps_per_hour=3,
         wrong_tilt_axes=0.05,
         new_surface=0.25,
-        throttled=0.35 if min(scenario.rates) < min(Scenario.rates) else 0.06,
+        throttled=0.08,
         kerbs_per_hour=scenario.kerbs_per_hour or 40,
         broken_road=scenario.broken_road or 0.06 * ("town" in scenario.roads),
         speed_faults=scenario.speed_faults or 0.4,

@@ -34,9 +34,7 @@ from imunet.vocabulary import track_of
 
 VALID, KNOWN = (SIGNALS.index(name) for name in ("valid", "known"))
 PHASE_WEIGHT, SPEED_WEIGHT = 0.5, 0.25
-FALSE_STOP_WEIGHTS = {"causal": 14.0, "offline": 5.0}  # live, nothing that follows can undo one
-CREEPING_SPEED, ROLLING_SPEED = 0.7, 3.0  # m/s between which that weight sets in
-LIVE_PUSH_WEIGHT = 1.7  # a missed push is lost for good, while a false one must still pass the test of a finished event
+FALSE_STOP_WEIGHT, CREEPING_SPEED, ROLLING_SPEED = 5.0, 0.7, 3.0  # more weight, which sets in between these m/s
 CLASSIC_BATCHES, CLASSIC_BATCH_SIZE = 10, 32
 USUAL_SPEED_SD, LEAST_SPEED_SD = 3.0, 0.15  # m/s
 REAL_ERROR_RATIO = 1.45  # real roads and devices err by more than the simulator's, which the spread must cover
@@ -59,7 +57,7 @@ def _surprise(probs: Tensor, targets: Tensor) -> Tensor:
 def false_stop_surprise(stopped: Tensor, speed: Tensor) -> Tensor:
     """A false stop also wrecks the filter's speed and slope, so it costs extra. Both are (batch, time)."""
     rolling = ((speed.nan_to_num() - CREEPING_SPEED) / (ROLLING_SPEED - CREEPING_SPEED)).clamp(0, 1)
-    return -((1 - stopped).clamp(min=1e-6).log() * rolling).sum()
+    return -FALSE_STOP_WEIGHT * ((1 - stopped).clamp(min=1e-6).log() * rolling).sum()
 
 
 def speed_loss(signals: Signals, speed: Tensor) -> Tensor:
@@ -310,15 +308,13 @@ class RecognizerTask(Task):
             scores, signals = chain(batch[mode], Memory())
             for track, score in scores.items():
                 classes, phases = self.targets(batch, mode, track, guesses=stage == "train")
-                surprise = _surprise(score.classes, classes).add(_surprise(score.phases, phases), alpha=PHASE_WEIGHT)
-                if chain.causal and chain.needs_forward(track):
-                    surprise = surprise * torch.where(classes.flatten() > 0, LIVE_PUSH_WEIGHT, 1)
-                sums.append(surprise.sum())
+                sums.append(
+                    _surprise(score.classes, classes).add(_surprise(score.phases, phases), alpha=PHASE_WEIGHT).sum()
+                )
                 counts.append((classes >= 0).sum())
                 for stop in {"still", "stationary"}.intersection(chain.classes[track]):
                     speed = _late(batch["speed"], chain.delay(track), 0) * (classes >= 0)
-                    stopped = score.classes[..., chain.classes[track].index(stop)]
-                    sums[-1] += FALSE_STOP_WEIGHTS[mode] * false_stop_surprise(stopped, speed)
+                    sums[-1] += false_stop_surprise(score.classes[..., chain.classes[track].index(stop)], speed)
             if ALLOWED in batch and "state" not in scores:
                 delay, valid = chain.delay("lateral"), batch[mode][..., VALID] > 0.5
                 allowed = (batch[ALLOWED] & valid[..., None])[:, : valid.shape[1] - delay]
