@@ -10,8 +10,8 @@ from torch import Tensor
 from imunet.errors import InputError
 from imunet.functional.inputs import Array, as_tensor
 from imunet.functional.precision import exact_product, products_round, without_autocast
-from imunet.ops.library import exporting, plainly_on_cpu
-from imunet.ops.rbf import rbf_sum
+from imunet.ops.library import exporting, plainly_on_cpu, transformed
+from imunet.ops.rbf import framed_rbf_sum, rbf_sum
 from imunet.ops.reference import rbf as reference
 
 KERNELS = ("rbf", "linear", "poly", "sigmoid")
@@ -93,6 +93,18 @@ def _in_one_pass(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor, siz
     return [torch.from_numpy(group).view(*x.shape[:-1], weights.shape[1]) for group in sums]
 
 
+def _framed(x: Tensor, vectors: Tensor, weights: Tensor, gamma: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """As `_in_one_pass`, but with gradients, and so a pass for each group."""
+    vectors, centre, scale = _centred(vectors, gamma, x.dtype)
+    rows = x.reshape(-1, x.shape[-1])
+    sums = [framed_rbf_sum(rows, *group, centre, scale) for group in _groups(vectors, weights, sizes)]
+    return [group.view(*x.shape[:-1], weights.shape[1]) for group in sums]
+
+
+def _groups(vectors: Tensor, weights: Tensor, sizes: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(vectors.split(sizes), weights.split(sizes), strict=True)) if sizes[1:] else [(vectors, weights)]
+
+
 def _checked(x: Array, vectors: Array, gamma: Array | float) -> tuple[Tensor, Tensor, Tensor]:
     """As tensors, with `x` at least float32. A masked entry of `x` is NaN, and so are the results for its row."""
     vectors = as_tensor("vectors", vectors, x if isinstance(x, Tensor) else None)
@@ -134,9 +146,10 @@ def grouped_kernel_sums(
             small = len(sizes) == 1 and work < FUSED_FROM and not products_round(x)
             if not small:
                 return _in_one_pass(x, vectors, weights, gamma, sizes)
+        elif kernel.name == "rbf" and x.is_cpu and not (torch.compiler.is_compiling() or transformed()):
+            return _framed(x, vectors, weights, gamma, sizes)
         x, vectors = _standardise(x, vectors, gamma, kernel)
-        groups = zip(vectors.split(sizes), weights.split(sizes), strict=True) if sizes[1:] else [(vectors, weights)]
-        return [_unit_sum(x, some, their_weights, kernel, small) for some, their_weights in groups]
+        return [_unit_sum(x, *group, kernel, small) for group in _groups(vectors, weights, sizes)]
 
 
 def kernel_sum(x: Array, vectors: Array, weights: Array, gamma: Array | float, kernel: Kernel = RBF) -> Tensor:

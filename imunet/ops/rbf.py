@@ -2,6 +2,9 @@
 
 Neither direction stores rows × vectors. The inputs are matrices of one dtype, float32 or float64, whose sizes the
 caller has checked. The kernel's width is a scaling of `x` and `vectors`, so autograd finds its gradient.
+
+`framed_rbf_sum` is `rbf_sum` of `(x - centre) * scale`, for a CPU, where those passes over `x` and their gradients can
+take as long as the sum. `centre` (features,) gets no gradient, and `scale` is a scalar. It has no Triton body.
 """
 
 from typing import Any
@@ -38,11 +41,35 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
     return grad_x if to_x else None, grad_vectors, grad_weights
 
 
+def _fake_sums(x: Tensor, vectors: Tensor, weights: Tensor, *_: Tensor) -> Tensor:
+    return x.new_empty(x.shape[0], weights.shape[1])
+
+
 rbf_sum = define(
     "rbf_sum(Tensor x, Tensor vectors, Tensor weights) -> Tensor",
     reference.rbf_sum,
-    lambda x, vectors, weights: x.new_empty(x.shape[0], weights.shape[1]),
+    _fake_sums,
     _backward,
     _save_inputs,
     plain=lambda x, vectors, weights: reference.rbf_matrix(x, vectors) @ weights,
+)
+
+_FRAMED = "Tensor x, Tensor vectors, Tensor weights, Tensor centre, Tensor scale"
+framed_rbf_sum_backward = define(
+    f"framed_rbf_sum_backward(Tensor grad, {_FRAMED}, bool to_x) -> (Tensor, Tensor, Tensor, Tensor)",
+    reference.framed_rbf_sum_backward,
+    lambda *args: (*_fake_gradients(*args[:4], to_x=args[-1]), args[0].new_empty(())),
+    plain=reference.framed_rbf_sum_backward,
+)
+
+
+def _framed_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    gradients = reference.framed_rbf_sum_backward if torch.is_grad_enabled() else framed_rbf_sum_backward
+    to_x = ctx.needs_input_grad[0]
+    grad_x, grad_vectors, grad_weights, grad_scale = gradients(grad, *ctx.saved_tensors, to_x)
+    return grad_x if to_x else None, grad_vectors, grad_weights, None, grad_scale
+
+
+framed_rbf_sum = define(
+    f"framed_rbf_sum({_FRAMED}) -> Tensor", reference.framed_rbf_sum, _fake_sums, _framed_backward, _save_inputs
 )

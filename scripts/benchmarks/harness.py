@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from imunet.ops.cpu.memory import release_spare
+
 SAMPLE_SECONDS = 0.15  # a callable is repeated for this long
 ENOUGH_SECONDS = 0.5  # or, if it takes longer than this, timed once
 SLOW_SECONDS = 2.0  # a first run that compiles nothing and takes this long would gain little from being warm
@@ -106,6 +108,7 @@ def _watch_memory(device: torch.device) -> Callable[[], int | None]:
         torch.cuda.reset_peak_memory_stats(device)
         held = torch.cuda.memory_allocated(device)
         return lambda: torch.cuda.max_memory_allocated(device) - held or None
+    release_spare()
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)  # or memory freed earlier would be reused unseen
         (_PROCESS / "clear_refs").write_text("5")

@@ -38,6 +38,16 @@ def test_slabs_threads_and_settling_match_plain_torch(
     assert_close(cpu.kalman_backward(*arguments), reference.kalman_backward(*arguments), atol=1e-8, rtol=1e-8)
 
 
+def test_a_long_settled_filter_matches_the_general_pass(monkeypatch, random_model, op_arguments):
+    y, *model, control = random_model(1, 8203, leading=())
+    y[:, 4500:, 0], y[:, 4000] = torch.nan, torch.nan
+    arguments = (*op_arguments([y, *model, control[:, :1]]), None, False, False)
+    monkeypatch.setattr(cpu.passes, "FEWEST_SETTLED", 8)
+    found = cpu.kalman(*arguments)
+    monkeypatch.setattr(cpu.passes, "FEWEST_SETTLED", 10_000)
+    assert_close(found, cpu.kalman(*arguments), atol=1e-11, rtol=1e-11)
+
+
 def test_the_gradient_is_right_when_the_prior_is_already_the_steady_state(random_model, op_arguments):
     y, F, H, Q, R, mean, covariance, control = random_model(1, 200, leading=())
     steady = F @ kalman_filter(y, F, H, Q, R, mean, covariance).covariances[0, -1] @ F.T + Q

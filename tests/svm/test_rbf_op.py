@@ -89,6 +89,19 @@ def test_opcheck(problem, device, to_x):
     torch.library.opcheck(ops.rbf_sum.op, (x.requires_grad_(to_x), vectors.requires_grad_(), weights.requires_grad_()))
 
 
+@pytest.mark.parametrize("to_x", [True, False])
+def test_the_framed_sum_matches_plain_torch_far_from_the_origin(problem, monkeypatch, to_x):
+    monkeypatch.setattr("imunet.ops.cpu.rbf.sums.THREADED_FROM", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    grad, x, vectors, weights = problem(301, 9, 70, 4, torch.float32)
+    inputs = x + 1e3, vectors, weights, torch.full((9,), 1e3), torch.tensor(0.7)
+    exact = [tensor.double() for tensor in (grad, *inputs)]
+    ours = ops.framed_rbf_sum(*inputs), *ops.framed_rbf_sum_backward(grad, *inputs, to_x)
+    wanted = reference.framed_rbf_sum(*exact[1:]), *reference.framed_rbf_sum_backward(*exact, to_x)
+    torch.testing.assert_close(ours, wanted, rtol=1e-4, atol=1e-4, check_dtype=False)
+    torch.library.opcheck(ops.framed_rbf_sum_backward.op, (grad, *inputs, to_x), test_utils="test_faketensor")
+
+
 def test_compiles_as_one_graph_for_any_number_of_rows(problem, device):
     backend = "inductor" if device.type == "cuda" else "aot_eager"  # on a CPU, inductor needs a C++ compiler
     compiled = torch.compile(kernel_sum, fullgraph=True, dynamic=True, backend=backend)

@@ -1,9 +1,10 @@
 """Time averages in numba."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from imunet.ops.cpu.runtime import empty, kernel
+from imunet.ops.cpu.runtime import kernel
 
 
 @kernel
@@ -24,7 +25,7 @@ def _average(values: np.ndarray, ticks: np.ndarray, frame_ticks: int, means: np.
 
 def frame_means(values: Tensor, ticks: Tensor, begun: Tensor, frame_ticks: int, steps: int) -> Tensor:
     array = np.ascontiguousarray(values.numpy())
-    means = empty((*begun.shape, steps), array.dtype).zero_()
+    means = torch.from_numpy(np.empty((*begun.shape, steps), array.dtype)).zero_()  # numpy asks for huge pages
     means[..., 0] = begun
     _average(array, ticks.numpy(), frame_ticks, means.numpy())
     return means

@@ -1,9 +1,11 @@
 """The running sum in numba."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from imunet.ops.cpu.runtime import empty, kernel, run_split
+from imunet.ops.cpu.runtime import kernel
+from imunet.ops.cpu.threads import run_split
 
 THREADED_VALUES = 1 << 18  # fewer are summed before a second thread wakes
 
@@ -28,6 +30,6 @@ def _run(
 
 def running_sum(values: Tensor, keep: Tensor, initial: Tensor, reverse: bool) -> Tensor:
     arrays = [x.detach().contiguous().numpy() for x in (values.mT, keep, initial)]
-    sums = empty(arrays[0].shape, arrays[0].dtype)
+    sums = torch.from_numpy(np.empty_like(arrays[0]))  # numpy asks for huge pages
     run_split(_run, len(values), *arrays, reverse, sums.numpy(), threaded=values.numel() >= THREADED_VALUES)
     return sums.mT if values.mT.is_contiguous() else sums.mT.contiguous()

@@ -1,11 +1,9 @@
-"""What the numba kernels share: compilation, threads and output memory."""
+"""What the numba kernels share: compilation and arrays."""
 
 import ctypes
 import math
-import os
 import zlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,50 +39,9 @@ def kernel(function: Callable[..., Any], written_by: Callable[..., Any] | None =
         return numba.njit(**options)(function)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="imunet")
-
-
-if hasattr(os, "register_at_fork"):  # a forked DataLoader worker inherits the pool without its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def run_split(body: Callable[..., Any], count: int, *args: Any, threaded: bool = True) -> None:
-    """Call `body(first, last, *args)` over `range(count)`, split across `torch.get_num_threads()` threads.
-
-    numba's own `parallel=True` changes torch's thread count and does not survive a fork.
-    """
-    parts = min(torch.get_num_threads(), count) if threaded else 1
-    if parts <= 1:
-        body(0, count, *args)
-        return
-    edges = [count * part // parts for part in range(parts + 1)]
-    others = [_pool().submit(body, edges[part], edges[part + 1], *args) for part in range(1, parts)]
-    body(0, edges[1], *args)
-    for other in others:
-        other.result()
-
-
-def run_jobs(jobs: Sequence[Callable[[], Any]], threaded: bool = True) -> None:
-    """Threads take the jobs in order, as they come free."""
-    waiting = iter(jobs)
-
-    def work(first: int, last: int) -> None:
-        for job in waiting:
-            job()
-
-    run_split(work, len(jobs), threaded=threaded)
-
-
 def as_array(x: torch.Tensor) -> np.ndarray:
     """Contiguous, and sharing the tensor's memory where it can."""
     return np.ascontiguousarray(x.numpy(force=True))
-
-
-def empty(shape: tuple[int, ...], dtype: Any) -> torch.Tensor:
-    """An output of numpy `dtype`. numpy asks for huge pages, so large outputs fault far less than torch's own."""
-    return torch.from_numpy(np.empty(shape, dtype))
 
 
 def round_up(count: int, step: int) -> int:

@@ -58,3 +58,16 @@ def rbf_sum_backward(
         grad_vectors = grad_vectors + pull.T @ rows - pull.sum(0)[:, None] * vectors
         grad_weights = grad_weights + piece.T @ rows_grad
     return torch.cat(grad_x), grad_vectors, grad_weights
+
+
+def framed_rbf_sum(x: Tensor, vectors: Tensor, weights: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+    return rbf_sum((x - centre) * scale, vectors, weights)
+
+
+def framed_rbf_sum_backward(
+    grad: Tensor, x: Tensor, vectors: Tensor, weights: Tensor, centre: Tensor, scale: Tensor, to_x: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """As `rbf_sum_backward`, and then the gradient to `scale`."""
+    centred = x - centre
+    grad_rows, grad_vectors, grad_weights = rbf_sum_backward(grad, centred * scale, vectors, weights, True)
+    return grad_rows[: None if to_x else 0] * scale, grad_vectors, grad_weights, (grad_rows * centred).sum()

@@ -1,7 +1,8 @@
 """Pads and orders the op's inputs, so that `passes` deal in whole tiles."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from imunet.ops.cpu.filter_bank import passes
 from imunet.ops.cpu.filter_bank.passes import KERNELS, LANES, PIECE, ROWS, STEPS
-from imunet.ops.cpu.runtime import aligned_zeros, round_up, run_split
+from imunet.ops.cpu.runtime import aligned_zeros, as_array, round_up
 from imunet.ops.cpu.staging import staged
+from imunet.ops.cpu.threads import run_split
 
 THREADED_STEPS = 2048  # fewer are done before a second thread wakes
 
@@ -21,33 +23,52 @@ def _padded(values: np.ndarray, *shape: int) -> np.ndarray:
     return padded
 
 
+class _Layout(NamedTuple):
+    """The parts of `passes._Bank` that training does not change."""
+
+    kernels: np.ndarray
+    rows: np.ndarray
+    supports: np.ndarray
+    slots: np.ndarray
+    bounds: np.ndarray
+    wanted: np.ndarray
+
+
+@lru_cache(64)
+def _layout(
+    signals: int, span: int, kernel_bytes: bytes, row_bytes: bytes, odd_bytes: bytes, wanted: tuple[bool, ...]
+) -> _Layout:
+    kernels, rows = np.frombuffer(kernel_bytes, np.float32).reshape(-1, span), np.frombuffer(row_bytes, np.int64)
+    used = np.abs(kernels).reshape(-1, KERNELS, span).sum(1) > 0
+    supports = np.stack([used.argmax(1), span - used[:, ::-1].argmax(1)], 1)
+
+    odd = np.append(np.frombuffer(odd_bytes, bool), False)
+    bounds = np.cumsum([0, round_up((~odd).sum(), ROWS), round_up(odd.sum(), ROWS)])
+    slots = np.where(odd, bounds[1] + odd.cumsum(), (~odd).cumsum()) - 1
+    slots_wanted = np.zeros(bounds[-1], np.int64)
+    slots_wanted[slots[:-1]] = np.append(np.take(wanted, rows), wanted[signals:])
+    return _Layout(kernels, rows, supports, slots, bounds, slots_wanted)
+
+
 class _Packed:
-    """The bias is the weight of a last row of the context, which is all ones."""
+    """The bias is the weight of a last feature, which is all ones."""
 
     def __init__(self, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> None:
-        history, context, weight, bias, rows, kernels, signs = (x.numpy(force=True) for x in inputs)
-        (self.batch, count, self.steps), self.sides, self.span = context.shape, len(signs), kernels.shape[-1]
+        self.history, self.context, weight, bias, rows, kernels, signs = map(as_array, inputs)
+        (self.batch, _, self.steps), self.sides, self.span = self.context.shape, len(signs), kernels.shape[-1]
         self.threaded = self.batch * self.steps >= THREADED_STEPS
-        self.history = _padded(history, *history.shape[:2], self.span - 1 + self.steps + STEPS)
-        self.context = _padded(context, self.batch, count + 1, self.steps + STEPS)
-        self.context[:, -1] = 1
-
-        odd = np.append(signs[-1] < 0, False)
-        bounds = np.cumsum([0, round_up((~odd).sum(), ROWS), round_up(odd.sum(), ROWS)])
-        self.slots = np.where(odd, bounds[1] + odd.cumsum(), (~odd).cumsum()) - 1
-        self.weights = aligned_zeros((bounds[-1], round_up(len(bias), LANES)), np.float32)
+        parts = kernels.astype(np.float32, copy=False), rows.astype(np.int64).repeat(kernels.shape[1]), signs[-1] < 0
+        self.layout = _layout(self.history.shape[1], self.span, *(part.tobytes() for part in parts), tuple(wanted))
+        self.slots = self.layout.slots
+        self.weights = aligned_zeros((self.layout.bounds[-1], round_up(len(bias), LANES)), np.float32)
         self.weights[self.slots[:-1], : len(bias)], self.weights[self.slots[-1], : len(bias)] = weight.T, bias
-
-        rows, kernels = rows.repeat(kernels.shape[1]), np.ascontiguousarray(kernels).reshape(-1, self.span)
-        used = np.abs(kernels).reshape(-1, KERNELS, self.span).sum(1) > 0
-        supports = np.stack([used.argmax(1), self.span - used[:, ::-1].argmax(1)], 1)
-        slots_wanted = np.zeros(bounds[-1], np.int64)
-        slots_wanted[self.slots[:-1]] = np.append(np.take(wanted, rows), wanted[history.shape[1] :])
-        self._bank = self.history, self.context, kernels, rows, supports, self.slots, bounds, self.weights, slots_wanted
 
     def bank(self) -> tuple[np.ndarray, ...]:
         """With scratch of its own, for one thread."""
-        return *self._bank, aligned_zeros((len(self.weights), PIECE), np.float32)
+        features = aligned_zeros((len(self.weights), PIECE), np.float32)
+        features[self.slots[-1]] = 1
+        signal = np.zeros(self.span + PIECE + STEPS, np.float32)
+        return self.history, self.context, *self.layout, self.weights, features, signal
 
 
 def project_features(*arguments: Any) -> Tensor:
@@ -67,7 +88,8 @@ def project_features_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
     slots, width = packed.weights.shape
     wide = grad.contiguous().numpy() if grad.shape[1] == width else _padded(grad.numpy(), len(grad), width)
     wide = wide.reshape(packed.batch, packed.steps, packed.sides, width)
-    dhistory, dcontext = (np.zeros(x.shape, x.dtype) for x in (packed.history, packed.context))
+    dhistory = np.zeros((*history.shape[:2], history.shape[2] + STEPS), np.float32)
+    dcontext = np.zeros(context.shape, np.float32)
     totals: dict[int, np.ndarray] = {}
 
     def run(first: int, last: int) -> None:
@@ -79,5 +101,5 @@ def project_features_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
 
     run_split(run, packed.batch, threaded=packed.threaded)
     dweights = np.sum([totals[first] for first in sorted(totals)], 0)[packed.slots, : len(weight)]
-    gradients = dhistory[..., : history.shape[2]], dcontext[:, :-1, : context.shape[2]], dweights[:-1].T, dweights[-1]
-    return [torch.from_numpy(gradient.copy()) for gradient in gradients]
+    gradients = dhistory[..., : history.shape[2]], dcontext, dweights[:-1].T, dweights[-1]
+    return [torch.from_numpy(np.ascontiguousarray(gradient)) for gradient in gradients]

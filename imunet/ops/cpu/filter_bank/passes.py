@@ -19,16 +19,17 @@ PARTS = EVEN, ODD = 0, 1
 
 
 class _Bank(NamedTuple):
-    history: Array  # (batch, signals, padded steps)
-    context: Array  # (batch, context, padded steps)
+    history: Array  # (batch, signals, span - 1 + steps)
+    context: Array  # (batch, context, steps)
     kernels: Array  # (kernels, span)
     rows: Array  # (kernels,): the signal of each
     supports: Array  # (kernels / KERNELS, 2): where each run of kernels begins and ends being other than 0
-    slots: Array  # (kernels + context,): each one's row in `features` and `weights`
+    slots: Array  # (kernels + context + 1,): each one's row in `features` and `weights`, the bias's last
     bounds: Array  # (3,): the slots where the even features begin, where the odd ones do, and where those end
-    weights: Array  # (slots, width)
     wanted: Array  # (slots,): 1 where a feature's signal needs its gradient
+    weights: Array  # (slots, width)
     features: Array  # (slots, PIECE), scratch
+    signal: Array  # (span + PIECE + STEPS,), scratch
 
 
 def _view(start: Array, *strides: Index) -> Array:
@@ -38,6 +39,14 @@ def _view(start: Array, *strides: Index) -> Array:
 
 def _add(target: Array, value: Value) -> None:
     target.store(target.load(value.width) + value)
+
+
+def _copy(target: Array, source: Array, count: Value) -> None:
+    whole = count - count % LANES
+    for index in loop(0, whole, LANES, rolled=True):
+        target[index].store(source[index].load(LANES))
+    for index in loop(whole, count, rolled=True):
+        target[index].store(source[index].load())
 
 
 def _slots(bank: _Bank, part: Index) -> tuple[Value, Value]:
@@ -65,15 +74,16 @@ def _wanted_kernels(bank: _Bank) -> Iterator[tuple[Value, Value]]:
 
 def _find_features(bank: _Bank, sequence: Value, start: Value, steps: Value) -> None:
     for kernel in loop(0, bank.kernels.shape[0], KERNELS):
-        signal, slot = bank.history[sequence][bank.rows[kernel].load()], bank.slots[kernel].load()
+        slot, length = bank.slots[kernel].load(), bank.kernels.shape[1] - 1 + steps
+        _copy(bank.signal, bank.history[sequence][bank.rows[kernel].load()][start], length)
+        bank.signal[length].store(constant(F32, [0] * STEPS))  # tiles read past the end
         kernels = _view(bank.kernels[kernel], bank.kernels.shape[1], 1)
         for step in loop(0, steps, WINDOWS, rolled=True):
-            windows = _view(signal[start + step], 1, 1)
+            windows = _view(bank.signal[step], 1, 1)
             for offset, total in enumerate(product_tile(kernels, windows, *_support(bank, kernel), KERNELS, WINDOWS)):
                 bank.features[slot + offset][step].store(total / (call("fabs", total) + 1))
     for row, slot in _context_rows(bank):
-        for step in loop(0, steps, STEPS, rolled=True):
-            bank.features[slot][step].store(bank.context[sequence][row][start + step].load(STEPS))
+        _copy(bank.features[slot], bank.context[sequence][row][start], steps)
 
 
 def forward(first: Value, last: Value, out: Array, parts: Array, *packed: Array) -> None:
@@ -180,5 +190,4 @@ def backward(
             with when(to_signals):
                 _add_to_history(bank, steps, dfeatures, dsums, dhistory[sequence], start)
                 for row, slot in _context_rows(bank):
-                    for step in loop(0, steps, STEPS, rolled=True):
-                        dcontext[sequence][row][start + step].store(dfeatures[slot][step].load(STEPS))
+                    _copy(dcontext[sequence][row][start], dfeatures[slot], steps)

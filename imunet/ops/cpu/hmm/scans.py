@@ -12,8 +12,10 @@ from torch import Tensor
 from imunet.ops.cpu.hmm.max_product import best_scores_scan, keeps_pointers, viterbi_scan
 from imunet.ops.cpu.hmm.rows import padded_width
 from imunet.ops.cpu.hmm.sum_product import ADJOINT, BLOCK, FILTER, SMOOTH, scaled_scan, wide_scan
-from imunet.ops.cpu.runtime import aligned_zeros, as_array, run_split
+from imunet.ops.cpu.memory import empty
+from imunet.ops.cpu.runtime import aligned_zeros, as_array
 from imunet.ops.cpu.staging import staged
+from imunet.ops.cpu.threads import run_split
 
 THREADED_FROM = 100_000  # numbers in the input; below this, waking a thread costs more than it saves
 REMEMBERED_STATES = 64
@@ -110,7 +112,7 @@ def _sum_product(task: int, model: tuple[Any, ...], seeds: Any = None, sources: 
     log_likelihoods, transition, initial, lengths = _arrays(*model)
     batch, steps, states = log_likelihoods.shape
     dtype, width = log_likelihoods.dtype, padded_width(states, log_likelihoods.itemsize)
-    output, totals = np.empty((batch, steps, states), dtype), np.empty(batch, dtype)
+    output, totals = empty((batch, steps, states), dtype), np.empty(batch, dtype)
     label = dtype.char + ("" if sources is None else "_sources")
 
     def run(compiled: Any, tables: tuple[np.ndarray, ...], chosen: np.ndarray, kept_rows: int, lines: int) -> Any:

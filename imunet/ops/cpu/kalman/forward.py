@@ -103,9 +103,10 @@ def filter_means(
     """Fill the innovations (0 where missing), the filtered means and the `last` one, and add to the log-likelihoods."""
     Ft, Ht, G, W, total = zeros(Fs), zeros(zeros(Hs).T), zeros(Gs), zeros(Ws), zeros(team)
     mean = stacked(m0, 0, 0, total)
+    control, squares = zeros(mean), zeros(stacked(y, 0, 0, mean))
     for b in range(0, y.shape[0], total.rows):
         group, slot = min(b, slots.shape[0] - 1), -1
-        mean[:], total[:] = stacked(m0, b, 0, mean), zeros(team)
+        mean[:], squares[:] = stacked(m0, b, 0, mean), zeros(squares)
         for t in range(lengths[b]):
             earlier, slot = slot, slots[group, t]
             if t < Fs.shape[1]:
@@ -115,19 +116,52 @@ def filter_means(
             if slot != earlier:
                 G[:] = at(Gs, b, slot)
                 W[:] = at(Ws, b, slot)
-            predicted, measurement = mean @ Ft + stacked(controls, b, t, mean), stacked(y, b, t, mean)
+            if t < controls.shape[1]:
+                control[:] = stacked(controls, b, t, mean)
+            predicted, measurement = mean @ Ft + control, stacked(y, b, t, mean)
             if t == 0 and not resumes:
                 predicted[:] = mean
             innovation = where_measured(measurement, measurement - predicted @ Ht)
             mean[:] = predicted + innovation @ G
-            weighted = innovation @ W
-            for i in range(total.rows):
-                total[i, 0] += dot(weighted[i], innovation[i])
-            unstack(innovations, b, t, innovation)
+            squares += (innovation @ W) * innovation
+            if t < innovations.shape[1]:
+                unstack(innovations, b, t, innovation)
             unstack(means, b, t, mean)
         unstack(last, b, 0, mean)
         for i in range(min(total.rows, y.shape[0] - b)):
-            totals[b + i] += normalizers[group] - 0.5 * total[i, 0]
+            totals[b + i] += normalizers[group]
+            for channel in range(squares.columns):
+                totals[b + i] -= 0.5 * squares[i, channel]
+
+
+@kernel
+def filter_settled_means(team, y, Fs, Hs, controls, Gs, Ws, slot, last, means):
+    """Go on from the `last` mean, with one model and one slot. Returns the sum of squares of the whitened innovations.
+
+    A step waits for one product, where it waits for three in `filter_means`, and a team of steps shares the others.
+    `y` and `means` have a row for each step, and whole teams of them.
+    """
+    G, W, mean, control = zeros(Gs), zeros(Ws), zeros(last), stacked(controls, 0, 0, zeros(team))
+    G[:], W[:], mean[:] = at(Gs, 0, slot), at(Ws, 0, slot), at(last, 0, 0)
+    Ft, Ht = at(Fs, 0, 0).T, at(Hs, 0, 0).T
+    FHt, offset = Ft @ Ht, control @ Ht
+    closed_loop, drift = Ft - FHt @ G, control - offset @ G
+    before, squares = zeros(control), zeros(offset)
+    for t in range(0, len(y), before.rows):
+        measurement = stacked(y, t, 0, before)
+        pushes = where_measured(measurement, measurement) @ G + drift
+        for i in range(before.rows):
+            before[i][:] = mean
+            mean[:] = mean @ closed_loop + pushes[i]
+            at(means, t + i, 0)[:] = mean
+        innovation = where_measured(measurement, measurement - offset - before @ FHt)
+        squares += (innovation @ W) * innovation
+    at(last, 0, 0)[:] = mean
+    total = 0.0
+    for i in range(squares.rows):
+        for channel in range(squares.columns):
+            total += squares[i, channel]
+    return total
 
 
 @kernel

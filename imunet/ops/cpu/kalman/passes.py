@@ -12,6 +12,7 @@ from imunet.ops.reference.kalman.limits import MOST_CANCELLED
 
 UNSEEN = {4: 1e-8, 8: 0.0}  # by item size: a relative change, over all the steps, that no result would show
 TEAM_SIZE = 4  # sequences that share their gains, and so go through each product together
+FEWEST_SETTLED = 2048  # steps that are worth a pass of their own
 ALONE, TEAM = (records(np.empty((1, 1, rows, 1))) for rows in (1, TEAM_SIZE))
 
 
@@ -84,6 +85,18 @@ class Slab:
         model = x.y, x.F, x.H, x.control, x.m0, self.lengths, slots, *gains
         last = scratch(x.m0) if last is None else last
         forward.filter_means(self.team, *model, self.resumes, innovations, means, last, totals)
+
+    def filter_segment_means(self, means: np.ndarray, total: np.ndarray, last: np.ndarray) -> None:
+        """`filter_means` for a segment, whose steps after the last change of gains have a faster pass."""
+        x, gains, slot = self.inputs, self.gains, self.used_slots - 1
+        steps = means.shape[1]
+        settled = steps - int(gains.slots[0].searchsorted(np.int32(slot)))
+        if settled < FEWEST_SETTLED or x.control.shape[1] > 1:
+            return self.filter_means(scratch(x.y), means, total, last)
+        start = steps - settled + settled % TEAM_SIZE
+        Slab(x, np.array([start]), gains, self.resumes).filter_means(scratch(x.y), means, total, last)
+        y, rest = x.y[0, start:, None], means[0, start:, None]
+        total -= 0.5 * forward.filter_settled_means(TEAM, y, x.F, x.H, x.control, gains.G, gains.W, slot, last, rest)
 
     def smooth_means(self, means: np.ndarray, totals: np.ndarray, carried: np.ndarray | None = None) -> None:
         x = self.inputs

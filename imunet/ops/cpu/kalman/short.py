@@ -22,9 +22,11 @@ def _layout(dtype: np.dtype, N: int, M: int) -> tuple[list[tuple[int, ...]], lis
 
 def estimate(tensors: tuple[Tensor, ...], smooth: bool) -> tuple[Tensor, ...] | None:
     """From measurements (1, time, M), F, H, Q, R, m0 and P0. None for any other input, and if digits were lost."""
+    if not 0 < tensors[0].shape[1] < THREADED_STEPS:
+        return None
     y, F, H, Q, R, m0, P0 = [x.numpy() for x in tensors]
     (_, steps, M), N, dtype = y.shape, m0.size, y.dtype
-    if not (0 < steps < THREADED_STEPS and 0 < N <= MOST_STATES and 0 < M <= MOST_STATES):
+    if not (0 < N <= MOST_STATES and 0 < M <= MOST_STATES):
         return None
     shapes, kinds, control = _layout(dtype, N, M)
     Q, R = np.diag(Q) if Q.ndim == 1 else Q, np.diag(R) if R.ndim == 1 else R

@@ -14,9 +14,11 @@ from torch import Tensor
 from imunet.ops.cpu.kalman import backward, forward
 from imunet.ops.cpu.kalman.passes import TEAM_SIZE, Gains, Inputs, Slab, scratch
 from imunet.ops.cpu.kalman.tables import records
-from imunet.ops.cpu.runtime import as_array, run_jobs, run_split
+from imunet.ops.cpu.memory import empty
+from imunet.ops.cpu.runtime import as_array
+from imunet.ops.cpu.threads import run_jobs, run_split
 
-SLAB_STEPS = 2048  # steps of all the sequences that go through a pass together
+SLAB_STEPS = 2048  # steps of all the sequences, or teams of them, that go through a pass together
 SEGMENT_STEPS = 4096  # the filter takes a longer sequence in pieces
 LONGEST_SMOOTHED, SMOOTHED_STEPS = 2**18, 2**15  # so does the smoother, if its gains change at every step
 THREADED_STEPS = 4096  # fewer are done before a second thread wakes
@@ -31,10 +33,18 @@ def _rows(table: np.ndarray, rows: slice) -> np.ndarray:
     return table if len(table) == 1 else table[rows]
 
 
-def _slabs(first: int, last: int, x: Inputs, lengths: np.ndarray, shared: bool) -> Iterator[tuple[slice, Slab]]:
-    """One thread's walk through its sequences. The slabs use one memory for their gains, and if `shared` one value."""
+def _slabs(
+    first: int, last: int, x: Inputs, lengths: np.ndarray, shared: bool, returns: bool = True
+) -> Iterator[tuple[slice, Slab]]:
+    """One thread's walk through its sequences. The slabs use one memory for their gains, and if `shared` one value.
+
+    Then, unless a pass `returns` over the steps, nothing is handed on, and one slab spares the threads their turns
+    with the GIL.
+    """
     steps, team = x.y.shape[1], TEAM_SIZE if shared else 1
-    count = min(team * max(1, SLAB_STEPS // (team * steps)), last - first)
+    count = last - first
+    if returns or not shared:
+        count = min(team * max(1, SLAB_STEPS // steps), count)
     gains = Gains.empty(x, 1 if shared else count, steps)
     if count == len(lengths):
         yield slice(0, count), Slab(x, lengths, gains)
@@ -74,7 +84,7 @@ def _filter_in_segments(
         slab = _segment(x, span, mean, covariance)
         run_jobs([slab.find_gains, *jobs], threaded)
         slots, C = slab.gains[:2]
-        jobs = [partial(slab.filter_means, scratch(x.y), means[:, span], total, last=mean)]
+        jobs = [partial(slab.filter_segment_means, means[:, span], total, mean)]
         share = max(SEGMENT_STEPS, -(-steps // SHARES))
         for first in range(0, steps, share):
             some, out = slots[:, first : first + share], covariances[:, start + first : start + first + share]
@@ -112,13 +122,13 @@ def estimate(*args: Any) -> tuple[tuple[Tensor, ...], int]:
     ragged, shared, smooth = args[8:]
     inputs, lengths = _prepare(args[:8], ragged)
     (batch, steps), states, dtype = inputs.y.shape, args[1].shape[-1], inputs.y.dtype[0].base
-    make: Callable[..., Any] = np.empty if ragged is None else np.zeros
+    make: Callable[..., Any] = empty if ragged is None else np.zeros
     outputs = make((batch, steps, states), dtype), make((1 if shared else batch, steps, states, states), dtype)
     means, covariances = map(records, outputs)
     totals, threaded, spoilt = np.zeros(batch), batch * steps >= THREADED_STEPS, [0]
 
     def in_slabs(first: int, last: int) -> None:
-        for rows, slab in _slabs(first, last, inputs, lengths, shared):
+        for rows, slab in _slabs(first, last, inputs, lengths, shared, returns=smooth):
             if not shared or rows.start == first:
                 slab.find_gains(results=dtype)
             find_means = slab.smooth_means if smooth else partial(slab.filter_means, scratch(inputs.y))

@@ -1,5 +1,5 @@
 """The Gaussian kernel sums on a CPU."""
 
-from imunet.ops.cpu.rbf.sums import rbf_sum, rbf_sum_backward
+from imunet.ops.cpu.rbf.sums import framed_rbf_sum, framed_rbf_sum_backward, rbf_sum, rbf_sum_backward
 
-__all__ = ["rbf_sum", "rbf_sum_backward"]
+__all__ = ["framed_rbf_sum", "framed_rbf_sum_backward", "rbf_sum", "rbf_sum_backward"]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from imunet.ops.cpu.kalman.roots import forward
-from imunet.ops.cpu.runtime import run_split
+from imunet.ops.cpu.threads import run_split
 
 
 class _Sequence:
