@@ -58,7 +58,10 @@ _FRAMED = "Tensor x, Tensor vectors, Tensor weights, Tensor centre, Tensor scale
 framed_rbf_sum_backward = define(
     f"framed_rbf_sum_backward(Tensor grad, {_FRAMED}, bool to_x) -> (Tensor, Tensor, Tensor, Tensor)",
     reference.framed_rbf_sum_backward,
-    lambda *args: (*_fake_gradients(*args[:4], to_x=args[-1]), args[0].new_empty(())),
+    lambda grad, x, vectors, weights, centre, scale, to_x: (
+        *_fake_gradients(grad, x, vectors, weights, to_x),
+        scale.new_empty(()),
+    ),
     plain=reference.framed_rbf_sum_backward,
 )
 
@@ -66,7 +69,8 @@ framed_rbf_sum_backward = define(
 def _framed_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     gradients = reference.framed_rbf_sum_backward if torch.is_grad_enabled() else framed_rbf_sum_backward
     to_x = ctx.needs_input_grad[0]
-    grad_x, grad_vectors, grad_weights, grad_scale = gradients(grad, *ctx.saved_tensors, to_x)
+    x, vectors, weights, centre, scale = ctx.saved_tensors
+    grad_x, grad_vectors, grad_weights, grad_scale = gradients(grad, x, vectors, weights, centre, scale, to_x)
     return grad_x if to_x else None, grad_vectors, grad_weights, None, grad_scale
 
 
