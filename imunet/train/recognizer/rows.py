@@ -10,7 +10,7 @@ from torch import Tensor
 from imunet.definitions import REST_SPEED
 from imunet.io import Label
 from imunet.models.feed import Clock, log_chunks
-from imunet.models.recognizer.model import Recognizer
+from imunet.models.recognizer.model import LANE_CHANGES, Recognizer
 from imunet.models.recognizer.settings import MANOEUVRE_PHASES, MODES
 from imunet.models.stepwise import tail_seconds
 from imunet.nn.frontend.aligned import SIGNALS
@@ -26,6 +26,8 @@ from imunet.vocabulary import NONE, STATES
 GUESSED = "guessed"  # a column beside `classes`, true where the class is the teacher's
 THROUGH = "through"  # one beside `positions`, where a class has several phases in its core
 SURE = 0.9
+# Nats for each step. With these, the teacher's false lane changes about make up for those that it misses.
+CLOSE_CALL_LEANS = dict.fromkeys((*LANE_CHANGES, "lane_change"), 0.05)
 _RESTING = {"stationary": "still"} | dict.fromkeys(STATES[1:], "moving")
 
 
@@ -85,10 +87,7 @@ class RowMaker:
         if self.teacher is not None:
             rows[GUESSED] = (targets < 0) & is_log
             if rows[GUESSED][rows["offline"][:, SIGNALS.index("valid")] > 0.5].any():
-                if example.from_speed:
-                    signals = {mode: with_reference_shown(own, speed) for mode, own in signals.items()}
-                # Speed leaves out the close calls. If the teacher did too, the rarer class would lose them all.
-                guesses = self._guesses(self.teacher, signals, 0 if example.from_speed else SURE)
+                guesses = self._guesses(self.teacher, signals, speed if example.from_speed else None)
                 targets = np.where(rows[GUESSED], guesses, targets)
         if implied:
             lateral = list(model.causal.classes).index("lateral")
@@ -106,15 +105,23 @@ class RowMaker:
             return [label if label.label == NONE else widened(label, SHORTEST_EVENT) for label in own]
         return own
 
-    def _guesses(self, teacher: Recognizer, signals: Mapping[str, Tensor], least_chance: float) -> np.ndarray:
-        """(steps, heads), from the offline chain wherever it has the head."""
+    def _guesses(self, teacher: Recognizer, signals: Mapping[str, Tensor], reference: np.ndarray | None) -> np.ndarray:
+        """(steps, heads), from the offline chain wherever it has the head.
+
+        Labels from a `reference` speed leave out the close calls. If the teacher did too, the rarer class would lose
+        them all, so it then answers everywhere. It looks with and without that speed, since each suits other vehicles.
+        """
         heads = self.model.causal.classes
+        least_chance, leans = (SURE, None) if reference is None else (0, CLOSE_CALL_LEANS)
         guesses, left = np.full((signals["causal"].shape[1], len(heads)), UNLABELLED, np.int16), set(self.taught)
         for mode in reversed(MODES):
             chain = getattr(teacher, mode)
-            scores = chain(signals[mode].cpu(), Memory())[0] if left else {}
+            if left.isdisjoint(chain.classes):
+                continue
+            views = [signals[mode], *([] if reference is None else [with_reference_shown(signals[mode], reference)])]
+            scores = chain(torch.cat(views).cpu(), Memory(), leans)[0]
             for track in left & scores.keys():
-                chance, guess = scores[track].classes[0, chain.delay(track) :].max(-1)
+                chance, guess = scores[track].classes[:, chain.delay(track) :].mean(0).max(-1)
                 renumbered = np.array([heads[track].index(name) for name in chain.classes[track]])
                 sure = np.where(chance.numpy() > least_chance, renumbered[guess.numpy()], UNLABELLED)
                 guesses[: len(sure), list(heads).index(track)] = sure
