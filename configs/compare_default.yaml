@@ -22,9 +22,9 @@ experiments:
     models:
       SVM, tuned: &tuned
         config: configs/default.yaml
-        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 70, model.learning_rate: 0.012, data.held_out_hours: 0.5}
-      boosting, all rows: {<<: *tuned, classifier: gradient_boosting}
+        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 300, model.learning_rate: 0.012, data.held_out_hours: 0.5}
       SVM, classic fit: *classic
+      boosting, all rows: {<<: *classic, classifier: gradient_boosting}
       boosting, classic rows: {<<: *classic, classifier: gradient_boosting, rows: classic, against: "SVM, classic fit"}
       no Kalman filter: {<<: *tuned, changes: {<<: *short, model.kalman: false}}
       no HMM: {<<: *tuned, changes: {<<: *short, model.hmm: false}}

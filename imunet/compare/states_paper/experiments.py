@@ -93,8 +93,8 @@ def _show_filter(report: Report, bench: Bench) -> None:
     sums = np.zeros((2, 2, 6))
     for batch in bench.batches:
         both = torch.stack([batch["signals"][0], _denoised(bench, batch["signals"]).view_as(batch["signals"][0])])
-        steps = both[:, batch["valid"][0] > 0.5]
-        sums += torch.stack([steps.var(2, correction=0), steps.mean(2).square()]).sum(2).numpy()
+        powers = torch.stack([both.var(2, correction=0), both.mean(2).square()])
+        sums += powers[:, :, batch["valid"][0] > 0.5].sum(2).numpy()
     sizes = np.sqrt(sums / sum(int((batch["valid"] > 0.5).sum()) for batch in bench.batches))
     sizes[..., 3:] = np.degrees(sizes[..., 3:])
     channels = [f"{axis} acceleration, m/s²" for axis in ("forward", "left", "up")]
