@@ -22,7 +22,7 @@ experiments:
     models:
       SVM, tuned: &tuned
         config: configs/default.yaml
-        changes: &short {trainer.max_epochs: 1, trainer.limit_train_batches: 300, model.learning_rate: 0.012, data.held_out_hours: 0.5}
+        changes: &short {trainer.max_epochs: 1, model.learning_rate: 0.012, data.held_out_hours: 0.5}
       SVM, classic fit: *classic
       boosting, all rows: {<<: *classic, classifier: gradient_boosting}
       boosting, classic rows: {<<: *classic, classifier: gradient_boosting, rows: classic, against: "SVM, classic fit"}
