@@ -90,7 +90,8 @@ class Recognizer(StepModel):
         return [track for track, names in self.tracks.items() if not set(names).isdisjoint(classes)]
 
     def _outputs(self, chain: Chain, aligned: Aligned, memory: Memory) -> dict[str, Tensor]:
-        scores, signals = chain(aligned.signals, memory, LIVE_LEANS if chain.causal else None)
+        leans = LIVE_LEANS if self.states == list(STATES) else LIVE_LEANS | {"stationary": 0}  # not for a user's own
+        scores, signals = chain(aligned.signals, memory, leans if chain.causal else None)
         reach = chain.reach
         measured = chain.measures(signals, memory / "measures")
         yaw, known, still = memory.delay("late", signals.pick(("yaw", "known", "still")).mT, reach.event).split(1, -1)
